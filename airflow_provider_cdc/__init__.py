@@ -1,0 +1,3 @@
+"""SQL Server Change Data Capture for Apache Airflow."""
+
+__version__ = "0.1.0"
