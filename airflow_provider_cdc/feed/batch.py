@@ -1,0 +1,125 @@
+"""A table's rows as readers get them: batch by batch, or netted into one delta."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import pyarrow as pa
+
+from airflow_provider_cdc.columns import Layout
+from airflow_provider_cdc.exceptions import UnsupportedError
+from airflow_provider_cdc.feed.commit import BatchEntry, Kind
+from airflow_provider_cdc.feed.files import read_file
+from airflow_provider_cdc.feed.log import CommitLog
+from airflow_provider_cdc.feed.netting import DROPPED, Netter, effects, relabelled
+from airflow_provider_cdc.lsn import Lsn
+from airflow_provider_cdc.rows import DELETE, INSERT, OP, UPDATE, conform, row_schema
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What one commit holds for one table."""
+
+    table: str
+    commit: int
+    committed_at: datetime
+    entry: BatchEntry = field(repr=False)
+    log: CommitLog = field(repr=False, compare=False)
+
+    @property
+    def kind(self) -> Kind:
+        """``"snapshot"`` replaces the table, ``"net"`` has one row per key, ``"all"`` has every change."""
+        return self.entry.kind
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.entry.files)
+
+    @property
+    def files(self) -> list[str]:
+        """Paths or URLs of the Parquet files, in order."""
+        return [self.log.storage.url(file.path) for file in self.entry.files]
+
+    @property
+    def from_lsn(self) -> Lsn:
+        """The watermark before this batch. Its changes come after it."""
+        return self.entry.from_lsn
+
+    @property
+    def to_lsn(self) -> Lsn:
+        return self.entry.to_lsn
+
+    @property
+    def reason(self) -> str | None:
+        """Why a snapshot was taken."""
+        return self.entry.reason
+
+    @property
+    def layout(self) -> Layout:
+        return self.log.layout(self.entry.layout)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return row_schema(self.layout, self.kind)
+
+    def stream(self, schema: pa.Schema | None = None) -> Iterator[pa.Table]:
+        """The rows in pieces of bounded size; only the fields of ``schema``, if it is given."""
+        wanted = self.schema if schema is None else schema
+        for file in self.entry.files:
+            for piece in read_file(self.log.storage, file, None if schema is None else schema.names):
+                yield conform(piece, wanted)
+
+    def to_arrow(self) -> pa.Table:
+        return pa.concat_tables([self.schema.empty_table(), *self.stream()])
+
+
+@dataclass(frozen=True)
+class Delta:
+    """
+    What takes a copy of a table from one position to another, with one row per key.
+
+    With ``replace`` the rows are the whole table. Otherwise apply the deletes first, then upsert the rest.
+    """
+
+    table: str
+    layout: Layout
+    position: int  # the commit of the last batch in it
+    batches: Sequence[Batch]
+
+    def __post_init__(self) -> None:
+        if not self.layout.key and any(batch.kind != "snapshot" for batch in self.batches):
+            raise UnsupportedError(
+                f"{self.table} has no key, so its changes cannot be matched to rows. Read them with "
+                "Feed.batches or Feed.consume, or give the source table a primary key."
+            )
+
+    @property
+    def replace(self) -> bool:
+        return bool(self.batches) and self.batches[0].kind == "snapshot"
+
+    @property
+    def schema(self) -> pa.Schema:
+        return row_schema(self.layout)
+
+    def stream(self) -> Iterator[pa.Table]:
+        """The rows in pieces of bounded size, some of which may be empty."""
+        schema = self.schema
+        if len(self.batches) < 2 and all(batch.kind != "all" for batch in self.batches):
+            yield from self._read(schema)
+            return
+        netter = Netter(self.layout.key_fields)
+        for piece in effects(self._read(pa.schema([schema.field(name) for name in (*self.layout.key_fields, OP)]))):
+            netter.add(*piece)
+        labels, _ = netter.finish()
+        if self.replace:
+            labels[labels == DELETE] = DROPPED
+            labels[labels == UPDATE] = INSERT
+        for rows in relabelled(self._read(schema), labels):
+            yield rows.cast(schema)
+
+    def to_arrow(self) -> pa.Table:
+        return pa.concat_tables([self.schema.empty_table(), *self.stream()])
+
+    def _read(self, schema: pa.Schema) -> Iterator[pa.Table]:
+        for batch in self.batches:
+            yield from batch.stream(schema)

@@ -1,0 +1,106 @@
+"""Reading a feed."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_provider_cdc.exceptions import ConfigurationError, FeedError
+from airflow_provider_cdc.feed.batch import Batch, Delta
+from airflow_provider_cdc.feed.commit import Commit
+from airflow_provider_cdc.feed.log import CommitLog
+from airflow_provider_cdc.feed.storage import Location, Storage
+from airflow_provider_cdc.lsn import Lsn
+from airflow_provider_cdc.rows import OP
+from airflow_provider_cdc.tables import NamePattern, TableName
+
+
+class Feed:
+    """
+    A folder that ``CdcExtractOperator`` writes. Tables are named as in its ``tables``.
+
+    Methods read the newest commit, or the one given as ``at``, so that several calls can see the same state.
+
+    :param path: A local path, an fsspec URL or an ``ObjectStoragePath``.
+    """
+
+    def __init__(self, path: Location) -> None:
+        self.storage = Storage(path)
+        self.log = CommitLog(self.storage)
+
+    def __str__(self) -> str:
+        return str(self.storage)
+
+    def head(self) -> Commit:
+        """The newest commit."""
+        if head := self.log.head():
+            return head
+        raise FeedError(
+            f"There is no feed at {self}. Check the path, that CdcExtractOperator has run, "
+            "and that every worker sees the same folder."
+        )
+
+    def tables(self, pattern: str = "*", *, at: Commit | None = None) -> list[str]:
+        """The feed's names for the tables that match. A renamed table keeps its first name, and answers to both."""
+        states = (at or self.head()).tables
+        if pattern in states:
+            return [pattern]
+        names = {TableName.parse(state.origin.table): name for name, state in states.items()}
+        names |= {TableName.parse(name): name for name in states}
+        found = NamePattern(pattern).require(names, f"the feed at {self}") if states or pattern != "*" else []
+        return sorted({names[name] for name in found})
+
+    def table(self, name: str, *, at: Commit | None = None) -> str:
+        """The feed's name for one table."""
+        found = self.tables(name, at=at)
+        if len(found) != 1:
+            raise ConfigurationError(f"{name!r} matches {len(found)} tables of the feed. Name one.")
+        return found[0]
+
+    def watermark(self, table: str) -> Lsn:
+        """The LSN up to which the table's changes have been read."""
+        head = self.head()
+        return head.tables[self.table(table, at=head)].watermark.lsn
+
+    def batches(self, table: str, *, after: int = 0, at: Commit | None = None) -> list[Batch]:
+        """The table's snapshots and non-empty batches from after commit ``after``, oldest first."""
+        return list(self._newest_first(table, after, at or self.head()))[::-1]
+
+    def delta(self, table: str, *, after: int = 0, at: Commit | None = None) -> Delta:
+        """The table's batches from after commit ``after``, netted into one."""
+        head = at or self.head()
+        name = self.table(table, at=head)
+        batches = []
+        for batch in self._newest_first(name, after, head):
+            batches.append(batch)
+            if batch.kind == "snapshot":
+                break
+        state = head.tables[name]
+        return Delta(name, self.log.layout(state.layout), state.last_batch, batches[::-1])
+
+    def read_table(self, table: str) -> pa.Table:
+        """The table as of the newest commit, without ``_cdc_`` columns."""
+        head = self.head()
+        delta = self.delta(table, at=head)
+        if head.tables[delta.table].snapshot and not delta.batches:
+            raise FeedError(f"The first snapshot of {delta.table} is not finished. Run CdcExtractOperator again.")
+        rows = delta.to_arrow()
+        if not delta.replace:
+            rows = rows.filter(pc.not_equal(rows[OP], "delete"))
+        return rows.select(delta.layout.schema.names)
+
+    def _newest_first(self, table: str, after: int, head: Commit) -> Iterator[Batch]:
+        name = self.table(table, at=head)
+        number, base = head.tables[name].last_batch, head.bases.get(name)
+        while number > max(after, base.through if base else 0):
+            batch = self._batch(name, number, stored_in=number, head=head)
+            yield batch
+            number = batch.entry.previous
+        if base and after < base.through:
+            yield self._batch(name, base.through, stored_in=base.commit, head=head)
+
+    def _batch(self, name: str, number: int, stored_in: int, head: Commit) -> Batch:
+        commit = self.log.read(stored_in)
+        if commit.feed_id != head.feed_id or name not in commit.batches or commit.batches[name].previous >= stored_in:
+            raise self.log.damaged(f"commit {stored_in} does not hold the batch of {name} that a later one refers to")
+        return Batch(name, number, commit.time, commit.batches[name], self.log)

@@ -1,0 +1,83 @@
+"""Parquet files in a feed."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from airflow_provider_cdc.exceptions import FeedError
+from airflow_provider_cdc.feed.commit import DataFile
+from airflow_provider_cdc.feed.storage import Storage
+from airflow_provider_cdc.rows import CHANGED_COLUMNS, OP
+
+_FILE_BYTES = 48 << 20  # of Arrow data; a file is built in memory
+_SAMPLE_ROWS = 1000
+
+
+def write_files(storage: Storage, prefix: str, pieces: Iterable[pa.Table]) -> list[DataFile]:
+    """Write each piece as a row group, in files named from ``prefix``. A failure leaves none behind."""
+    names: list[str] = []
+    files = []
+    try:
+        for data, rows in _encoded(piece for piece in pieces if len(piece)):
+            names.append(f"{prefix}-{uuid.uuid4().hex[:12]}.parquet")
+            storage.write(names[-1], data)
+            files.append(DataFile(names[-1], rows, data.size))
+    except BaseException:
+        discard(storage, names)
+        raise
+    return files
+
+
+def discard(storage: Storage, paths: Iterable[str]) -> None:
+    """Remove files that no commit names. What cannot be removed now, pruning sweeps later."""
+    with suppress(FeedError):
+        storage.remove(paths)
+
+
+def read_file(storage: Storage, file: DataFile, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """A file's row groups, checked against its commit and its checksums."""
+    try:
+        with storage.open(file.path) as source:
+            if source.size() != file.size:
+                raise OSError(f"it has {source.size()} bytes instead of {file.size}")
+            parquet = pq.ParquetFile(source, page_checksum_verification=True)
+            # Asking by name would take a dot in a column's name for a path.
+            names = parquet.schema_arrow.names
+            wanted = None if columns is None else [names.index(name) for name in columns if name in names]
+            for group in range(parquet.num_row_groups):
+                yield parquet.reader.read_row_group(group, column_indices=wanted)
+    except (OSError, pa.ArrowInvalid) as error:
+        how = "is missing" if isinstance(error, FileNotFoundError) else f"is damaged ({error})"
+        raise FeedError(
+            f"The feed's file {storage.url(file.path)} {how}. If the feed has just been pruned, read it again. "
+            "Otherwise restore the file, or reload its table with CdcFeedAdminOperator."
+        ) from None
+
+
+def _encoded(pieces: Iterator[pa.Table]) -> Iterator[tuple[pa.Buffer, int]]:
+    for first in pieces:
+        sink = pa.BufferOutputStream()
+        rows, size = len(first), first.get_total_buffer_size()
+        with _writer(sink, first) as writer:
+            writer.write_table(first)
+            while size < _FILE_BYTES and (piece := next(pieces, None)) is not None:
+                writer.write_table(piece)
+                rows, size = rows + len(piece), size + piece.get_total_buffer_size()
+        yield sink.getvalue(), rows
+
+
+def _writer(sink: pa.NativeFile, first: pa.Table) -> pq.ParquetWriter:
+    # Trying a dictionary on a column of distinct values is most of the cost of writing it.
+    sample = first.slice(0, _SAMPLE_ROWS)
+    texts = [field.name for field in first.schema if field.type == pa.large_string()]
+    repetitive = [name for name in texts if len(sample[name].unique()) * 2 < len(sample)]
+    return pq.ParquetWriter(
+        sink,
+        first.schema,
+        use_dictionary=[OP, f"{CHANGED_COLUMNS}.list.element", *repetitive],
+        write_page_checksum=True,
+        store_schema=False,  # so that readers see plain text where we hold dictionaries
+    )

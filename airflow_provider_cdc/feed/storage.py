@@ -1,0 +1,155 @@
+"""Files under a feed's folder, on disk or in object storage."""
+
+import errno
+import os
+import posixpath
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import fsspec
+import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
+
+from airflow_provider_cdc.exceptions import ConfigurationError, FeedStorageError
+
+Location: TypeAlias = "str | os.PathLike[str] | Any"  # Any: an ObjectStoragePath, which this layer cannot import
+
+# Others, such as SFTP, look for the file and then write it, which lets two writers both succeed.
+_CREATES_EXCLUSIVELY = {"s3", "gs", "gcs", "abfs", "az", "memory"}
+
+
+class Storage:
+    """Names are relative to the folder. A missing file raises FileNotFoundError, all else FeedStorageError."""
+
+    def __init__(self, location: Location) -> None:
+        if hasattr(location, "fs"):
+            self.fs, root = location.fs, location.path
+        else:
+            self.fs, root = _from_url(location)
+        self.is_local = isinstance(self.fs, LocalFileSystem)
+        self.root: str = self.fs._strip_protocol(root).rstrip("/")
+
+    def __str__(self) -> str:
+        return self.url("").rstrip("/")
+
+    def url(self, name: str) -> str:
+        """A path or URL that other tools can open."""
+        return self._path(name) if self.is_local else str(self.fs.unstrip_protocol(self._path(name)))
+
+    def read(self, name: str) -> bytes:
+        with self._explained("read", name):
+            data: bytes = self.fs.cat_file(self._path(name))
+            return data
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[pa.NativeFile]:
+        with self._explained("read", name):
+            file = pa.OSFile(self._path(name)) if self.is_local else pa.BufferReader(self.read(name))
+        with file:
+            yield file
+
+    def names(self, folder: str) -> list[str]:
+        """What lies directly in a folder, sorted."""
+        self.fs.invalidate_cache()  # a cached listing hides other writers' files
+        with suppress(FileNotFoundError), self._explained("list", folder):
+            return sorted(posixpath.basename(path.rstrip("/")) for path in self.fs.ls(self._path(folder), detail=False))
+        return []
+
+    def write(self, name: str, data: bytes | pa.Buffer) -> None:
+        """Write a file that no reader looks at until a commit names it."""
+        with self._explained("write", name):
+            if self.is_local:
+                _write_durably(Path(self._path(name)), data)
+            else:
+                self.fs.pipe_file(self._path(name), bytes(data))
+
+    def create(self, name: str, data: bytes) -> None:
+        """Make a file appear whole, or raise FileExistsError."""
+        with self._explained("create", name):
+            if not self.is_local:
+                self.fs.pipe_file(self._path(name), data, mode="create")
+                return
+            path = Path(self._path(name))
+            finished = path.with_name(f".{uuid.uuid4().hex}.tmp")
+            try:
+                _write_durably(finished, data)
+                os.link(finished, path)
+                _sync_folder(path.parent)
+            finally:
+                finished.unlink(missing_ok=True)
+
+    def remove(self, names: Iterable[str]) -> None:
+        """Remove files or whole folders, if they exist."""
+        for name in names:
+            with suppress(FileNotFoundError), self._explained("remove", name):
+                self.fs.rm(self._path(name), recursive=True)
+
+    def require_exclusive_create(self) -> None:
+        """Some S3-compatible stores accept a conditional write and ignore its condition."""
+        protocols = {self.fs.protocol} if isinstance(self.fs.protocol, str) else set(self.fs.protocol)
+        if self.is_local:
+            return
+        if protocols & _CREATES_EXCLUSIVELY:
+            probe = f".probe-{uuid.uuid4().hex}"
+            self.create(probe, b"1")
+            try:
+                self.create(probe, b"2")
+            except FileExistsError:
+                return
+            finally:
+                self.remove([probe])
+        raise ConfigurationError(
+            f"The storage at {self} cannot create a file only if it is absent, so two runs could overwrite each "
+            "other's commits. Keep the feed on a disk, in S3, in Google Cloud Storage or in Azure Blob Storage."
+        )
+
+    def _path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    @contextmanager
+    def _explained(self, action: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # each store has error classes of its own
+            expected = FileExistsError if action == "create" else () if action == "write" else FileNotFoundError
+            if isinstance(error, (FeedStorageError, expected)):  # type: ignore[arg-type]
+                raise
+            full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            remedy = "Free some space there" if full else "Check that it is a folder or bucket that the worker may use"
+            raise FeedStorageError(f"Cannot {action} {self.url(name)}: {error}. {remedy}, then retry.") from error
+
+
+def _from_url(location: object) -> tuple[Any, str]:
+    url = os.fspath(location).strip() if isinstance(location, str | os.PathLike) else ""
+    if not url:
+        raise ConfigurationError(f"A feed needs a folder or URL, not {location!r}.")
+    if re.match(r"(s3a?|gc?s)://[^/]*@", url):
+        raise ConfigurationError("To reach a feed through an Airflow connection, write Feed(ObjectStoragePath(url)).")
+    try:
+        fs, root = fsspec.core.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise ConfigurationError(f"Cannot open the feed: {error}.") from None
+    return fs, root
+
+
+def _write_durably(path: Path, data: bytes | pa.Buffer) -> None:
+    new_folders = [folder for folder in path.parents if not folder.is_dir()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    for entry in (path, *new_folders):
+        _sync_folder(entry.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Operators. They take arguments, call down, log and return a small summary."""

@@ -1,0 +1,1 @@
+"""Extract, apply, verify and judge, without Airflow."""

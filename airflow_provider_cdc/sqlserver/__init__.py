@@ -1,0 +1,1 @@
+"""The source's T-SQL and the drivers that carry it."""

@@ -1,0 +1,210 @@
+"""The seam in front of the drivers: run a statement, stream Arrow, name the error, cancel."""
+
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import pyarrow as pa
+import tenacity
+
+from airflow_provider_cdc.exceptions import CdcError, ConflictError, ServerError
+from airflow_provider_cdc.sqlserver import errors
+from airflow_provider_cdc.sqlserver.drivers import Driver
+from airflow_provider_cdc.sqlserver.statement import Statement, Value
+
+log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+Row = dict[str, Any]
+
+PIECE_BYTES = 12 << 20
+_FETCH_BYTES = 2 << 20
+_FETCH_ROWS = 8192
+
+
+@dataclass(frozen=True)
+class Source:
+    """How to connect. It can be sent to another process."""
+
+    driver: type[Driver]
+    open: Callable[[], Driver] = field(repr=False)  # holds the password
+    lock_timeout: int
+    server_timezone: str | None = None
+
+
+@dataclass
+class Result:
+    rows: list[Row] = field(default_factory=list)
+    messages: list[str] = field(default_factory=list)
+
+
+class Client:
+    """
+    One connection to the source.
+
+    The driver works on a thread of its own. That leaves the caller's thread free to write while the next rows
+    arrive, and to take the signal that kills a task while a statement runs.
+    """
+
+    def __init__(self, source: Source, *, dry_run: bool = False) -> None:
+        self.source = source
+        self.dry_run = dry_run
+        self.scripts: list[str] = []
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="cdc-driver")
+        self._running: Future[Any] | None = None
+        self._driver = self._connect()
+        # We are the one to give way in a deadlock, and FreeTDS cuts large values short unless told not to.
+        self.run_batch(
+            "SET NOCOUNT ON; SET DEADLOCK_PRIORITY LOW; SET TEXTSIZE 2147483647; "
+            f"SET LOCK_TIMEOUT {source.lock_timeout * 1000};"
+        )
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(lambda e: isinstance(e, ServerError) and e.number in errors.UNAVAILABLE),
+        wait=tenacity.wait_exponential(multiplier=5, max=60),
+        stop=tenacity.stop_after_attempt(5),
+        reraise=True,
+    )
+    def _connect(self) -> Driver:
+        return self._wait(self._start(self.source.open))
+
+    def rows(self, text: str, /, **values: Value) -> list[Row]:
+        return self.run(Statement(text, values)).rows
+
+    def run(self, statement: Statement) -> Result:
+        """Run to the end, and keep the rows of every result. For small results only."""
+        return self._wait(self._start(lambda: self._collect(*self._bound(statement))))
+
+    def run_batch(self, text: str) -> Result:
+        """Run fixed text outside ``sp_executesql``, so that a transaction or temporary table outlasts it."""
+        return self._wait(self._start(lambda: self._collect(text, [])))
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(errors.is_momentary),
+        wait=tenacity.wait_exponential(multiplier=0.5, max=10),
+        stop=tenacity.stop_after_attempt(6),
+        reraise=True,
+    )
+    def change(self, statement: Statement) -> Result:
+        """Run a statement that changes the server, or in a dry run only log it."""
+        self.scripts += [] if self.scripts[-1:] == [statement.script] else [statement.script]
+        if self.dry_run:
+            log.info("Dry run. This was not sent:\n%s", statement.script)
+            return Result()
+        return self.run(statement)
+
+    def stream(self, statement: Statement, schema: pa.Schema) -> Iterator[pa.Table]:
+        """One result in pieces of bounded size. It ends without an error only if the whole result arrived."""
+        pieces = self._pieces(statement, schema)
+        coming = self._start(lambda: next(pieces, None))
+        try:
+            while (piece := self._wait(coming)) is not None:
+                coming = self._start(lambda: next(pieces, None))
+                yield _conform(piece, schema)
+        except GeneratorExit:
+            with suppress(CdcError):
+                self._wait(coming)
+                self.cancel()
+            raise
+
+    def table(self, statement: Statement, schema: pa.Schema) -> pa.Table:
+        return pa.concat_tables([schema.empty_table(), *self.stream(statement, schema)])
+
+    def cancel(self) -> None:
+        """Stop the running statement. Safe from another thread or a signal handler."""
+        with suppress(Exception):  # the statement may have ended, or the connection with it
+            self._driver.cancel()
+
+    def close(self) -> None:
+        if self._running and not self._running.done():
+            self.cancel()
+        with suppress(RuntimeError):  # closed before
+            self._thread.submit(self._driver.close)
+        self._thread.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(self, work: Callable[[], _T]) -> Future[_T]:
+        self._running = future = self._thread.submit(work)
+        return future
+
+    def _wait(self, future: Future[_T]) -> _T:
+        error = future.exception()
+        if error is None:
+            return future.result()
+        if isinstance(error, pa.ArrowException):
+            raise _retyped() from None
+        if isinstance(error, CdcError | MemoryError) or not isinstance(error, Exception):
+            raise error
+        # The driver's own error can quote row values, so it is not chained.
+        raise errors.translate(*self.source.driver.describe(error)) from None
+
+    def _bound(self, statement: Statement) -> tuple[str, list[object]]:
+        """
+        The text travels as a value too. So no driver looks for placeholders in a table's name, every value has the
+        type that we declare, and a SET lasts for the one statement.
+        """
+        typed = statement.typed
+        mark = self._driver.placeholder
+        marks = "".join(", NULL" if value.value is None else f", {mark}" for value in typed.values())
+        values = [bytearray(v.value) if isinstance(v.value, bytes) else v.value for v in typed.values()]
+        if not typed:
+            return f"DECLARE @text nvarchar(max) = {mark}; EXEC sys.sp_executesql @text;", [statement.text]
+        return (
+            f"DECLARE @text nvarchar(max) = {mark}, @declared nvarchar(max) = {mark}; "
+            f"EXEC sys.sp_executesql @text, @declared{marks};",
+            [
+                statement.text,
+                ", ".join(f"@{name} {value.declaration}" for name, value in typed.items()),
+                *(value for value in values if value is not None),
+            ],
+        )
+
+    def _collect(self, text: str, values: list[object]) -> Result:
+        cursor, result = self._driver.cursor, Result()
+        self._driver.execute(text, values)
+        while True:
+            result.messages += self._driver.messages()
+            if cursor.description:
+                names = [column[0] for column in cursor.description]
+                result.rows += [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+            if not cursor.nextset():
+                result.messages += self._driver.messages()
+                return result
+
+    def _pieces(self, statement: Statement, schema: pa.Schema) -> Iterator[pa.Table]:
+        cursor = self._driver.cursor
+        self._driver.execute(*self._bound(statement))
+        while not cursor.description:
+            if not cursor.nextset():
+                raise ServerError("The server sent no result.")
+        batches, size, rows = [], 0, 2
+        while (batch := self._driver.fetch(rows, schema)).num_rows:
+            batches.append(batch)
+            size += (fetched := batch.get_total_buffer_size())
+            # Values can be 100 MB each, so feel the way up to a full fetch.
+            rows = max(1, min(_FETCH_ROWS, rows * 16, _FETCH_BYTES * batch.num_rows // max(fetched, 1)))
+            if size >= PIECE_BYTES:
+                yield pa.Table.from_batches(batches)
+                batches, size = [], 0
+        while cursor.nextset():  # an error can follow the last row
+            pass
+        if batches:
+            yield pa.Table.from_batches(batches)
+
+
+def _conform(piece: pa.Table, schema: pa.Schema) -> pa.Table:
+    try:
+        return piece.cast(schema)
+    except pa.ArrowException:
+        raise _retyped() from None
+
+
+def _retyped() -> ConflictError:
+    return ConflictError("A column's values do not have the type that the catalog gave. It may just have been altered.")

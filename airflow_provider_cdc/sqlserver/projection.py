@@ -1,0 +1,42 @@
+"""Select lists that bring every type through every driver unchanged."""
+
+from collections.abc import Iterable, Mapping
+
+from airflow_provider_cdc.columns import BASE_TYPE, CLR_TYPES, NANOSECONDS, OFFSET, Column, Layout
+from airflow_provider_cdc.tables import quote
+
+_VARIANT_TYPE = "CAST(SQL_VARIANT_PROPERTY({0}, 'BaseType') AS nvarchar(128))"
+# Without a style, the server's text for these types drops digits.
+_VARIANT = (
+    f"CASE WHEN {_VARIANT_TYPE} IN (N'binary', N'varbinary') "
+    "THEN CONVERT(nvarchar(max), CAST({0} AS varbinary(8000)), 1) "
+    f"WHEN {_VARIANT_TYPE} IN (N'float', N'real') THEN CONVERT(nvarchar(max), CAST({{0}} AS float), 3) "
+    f"WHEN {_VARIANT_TYPE} IN (N'money', N'smallmoney') THEN CONVERT(nvarchar(max), CAST({{0}} AS money), 2) "
+    f"WHEN {_VARIANT_TYPE} IN (N'date', N'time', N'datetime', N'smalldatetime', N'datetime2', N'datetimeoffset') "
+    "THEN CONVERT(nvarchar(max), {0}, 121) ELSE CAST({0} AS nvarchar(max)) END"
+)
+_VALUES = {
+    "datetimeoffset": "CAST(SWITCHOFFSET({0}, '+00:00') AS datetime2(7))",
+    "sql_variant": _VARIANT,
+    **dict.fromkeys(("xml", "json", "ntext", "text"), "CAST({0} AS nvarchar(max))"),
+    **dict.fromkeys(("image", *CLR_TYPES), "CAST({0} AS varbinary(max))"),
+}
+_COMPANIONS = {
+    NANOSECONDS: "CAST(DATEPART(NANOSECOND, {0}) % 1000 AS smallint)",  # every driver drops the seventh digit
+    OFFSET: "CAST(DATEPART(TZOFFSET, {0}) AS smallint)",
+    BASE_TYPE: _VARIANT_TYPE,
+}
+
+
+def select_list(
+    layout: Layout, columns: Iterable[Column] | None = None, stored_as: Mapping[str, str] | None = None
+) -> str:
+    """Expressions for the fields of ``columns``, or of the whole layout. ``stored_as`` maps names that differ."""
+    expressions = []
+    for column in layout.columns if columns is None else columns:
+        name = quote((stored_as or {}).get(column.name, column.name))
+        _, *companions = layout.fields(column)
+        templates = [_VALUES.get(column.type, "{0}")]
+        templates += [_COMPANIONS[field.name.removeprefix(column.name)] for field in companions]
+        expressions += [template.format(name) for template in templates]
+    return ", ".join(expressions)

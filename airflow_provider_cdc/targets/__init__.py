@@ -1,0 +1,1 @@
+"""Databases that a feed can be applied to."""

@@ -1,0 +1,55 @@
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+# Airflow reads its home and settings when it is first imported.
+AIRFLOW_HOME = Path(tempfile.mkdtemp(prefix="cdc-airflow-"))
+os.environ.update(
+    AIRFLOW_HOME=str(AIRFLOW_HOME),
+    AIRFLOW__CORE__DAGS_FOLDER=str(Path(__file__).parent.parent / "dags"),
+    AIRFLOW__CORE__LOAD_EXAMPLES="False",
+    AIRFLOW__DATABASE__SQL_ALCHEMY_CONN=f"sqlite:///{AIRFLOW_HOME}/airflow.db",
+)
+
+DRIVERS = ["mssql-python", "pyodbc", "pymssql"]
+
+
+def pytest_unconfigure():
+    shutil.rmtree(AIRFLOW_HOME, ignore_errors=True)
+
+
+@pytest.fixture
+def make_db(tmp_path, monkeypatch):
+    """Makes a scratch database on a simulator of its own, with these options, or on the ``sim`` that is given."""
+    from airflow_provider_cdc.testing import Simulator
+    from tests.support.database import Database
+
+    with ExitStack() as stack:
+
+        def make(name="shop", *, sim=None, driver="mssql-python", **options):
+            sim = sim or stack.enter_context(Simulator(**{"agent": False, **options}))
+            return Database(sim, name, tmp_path / f"feed-{name}", monkeypatch.setenv, driver)
+
+        yield make
+
+
+@pytest.fixture
+def db(make_db):
+    """An empty database, in which capture moves only on ``db.scan()``."""
+    return make_db()
+
+
+@pytest.fixture(params=DRIVERS)
+def each_driver_db(request, make_db):
+    return make_db(driver=request.param)
+
+
+@pytest.fixture(scope="session")
+def airflow_db():
+    from airflow.utils.db import initdb
+
+    initdb()
