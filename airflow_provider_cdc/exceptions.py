@@ -85,6 +85,26 @@ class PermissionDeniedError(ServerError):
     terminal = True
 
 
+class JobError(CdcError):
+    """A capture or cleanup job is missing, or did not start or stop."""
+
+    terminal = False
+
+
+class CaptureStalledError(JobError):
+    """Capture has shown no sign of life for too long."""
+
+
+class CleanupFailedError(JobError):
+    """Cleanup reported an error, or left rows that it should have deleted."""
+
+
+class HealthCheckError(CdcError):
+    """A health check failed."""
+
+    terminal = False
+
+
 def combined(failures: Mapping[str, CdcError]) -> CdcError:
     """One error for the tables that failed. It is terminal only if a retry can help none of them."""
     first = min(failures.values(), key=lambda error: error.terminal)
