@@ -61,6 +61,7 @@ def _connection_string(connection: Any, database: str | None, options: Mapping[s
         "PWD": connection.password,
         "APP": _APPLICATION,
         "PacketSize": 16383,  # the most that an encrypted connection allows
+        "ConnectRetryCount": "0",  # a silent reconnection could reach another replica between a read and its check
         "ApplicationIntent": "ReadOnly" if str(extra.get("read_only")).lower() in ("true", "1") else None,
         **_ENCRYPTION[encryption],
         **{name: {True: "yes", False: "no"}[v] if isinstance(v, bool) else v for name, v in options.items()},

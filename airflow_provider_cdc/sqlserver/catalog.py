@@ -85,13 +85,8 @@ class CatalogColumn:
     is_nullable: bool
     is_computed: bool
     is_identity: bool
-
-
-@dataclass(frozen=True)
-class CapturedColumn:
-    name: str
-    column_id: int  # in the source table
-    ordinal: int  # in the update mask
+    source_column_id: int | None = None  # these two are set for the captured columns of a change table
+    ordinal: int | None = None  # in the update mask
 
 
 @dataclass
@@ -150,30 +145,26 @@ def bounds(client: Client) -> Bounds:
     return Bounds(optional_lsn(max_lsn), fork, {r["name"]: CaptureInstance(**r) for r in rows if r["name"] is not None})
 
 
-def columns(client: Client, object_ids: Collection[int]) -> dict[int, list[CatalogColumn]]:
-    """The columns of source tables or change tables, by object id."""
+def columns(client: Client, object_ids: Collection[int], *, cdc: bool = False) -> dict[int, list[CatalogColumn]]:
+    """The columns of tables, by object id. With ``cdc``, those of change tables also say what they capture."""
     found = defaultdict(list)
     for row in client.rows(
         "SELECT c.object_id, c.column_id, c.name, c.max_length, c.precision, c.scale, c.collation_name, "
         "c.is_nullable, c.is_computed, c.is_identity, "
         # An alias type gives way to its base type. The CLR types, json and vector have none of their own.
         "TYPE_NAME(CASE WHEN c.system_type_id = 240 OR c.user_type_id < 256 "
-        "THEN c.user_type_id ELSE c.system_type_id END) AS type "
-        f"FROM sys.columns AS c WHERE c.object_id IN ({_listed(object_ids)}) ORDER BY c.object_id, c.column_id"
-    ):
-        found[row["object_id"]].append(
-            CatalogColumn(_column(row), row["is_nullable"], row["is_computed"], row["is_identity"])
+        "THEN c.user_type_id ELSE c.system_type_id END) AS type"
+        + (
+            ", k.column_id AS source_column_id, k.column_ordinal FROM sys.columns AS c "
+            "LEFT JOIN cdc.captured_columns AS k ON k.object_id = c.object_id AND k.column_name = c.name "
+            if cdc
+            else " FROM sys.columns AS c "
         )
-    return found
-
-
-def captured_columns(client: Client, change_table_ids: Collection[int]) -> dict[int, list[CapturedColumn]]:
-    found = defaultdict(list)
-    for row in client.rows(
-        "SELECT object_id, column_name AS name, column_id, column_ordinal AS ordinal FROM cdc.captured_columns "
-        f"WHERE object_id IN ({_listed(change_table_ids)}) ORDER BY object_id, column_ordinal"
+        + f"WHERE c.object_id IN ({_listed(object_ids)}) ORDER BY c.object_id, c.column_id"
     ):
-        found[row.pop("object_id")].append(CapturedColumn(**row))
+        flags = row["is_nullable"], row["is_computed"], row["is_identity"]
+        captures = row.get("source_column_id"), row.get("column_ordinal")
+        found[row["object_id"]].append(CatalogColumn(_column(row), *flags, *captures))
     return found
 
 
@@ -196,11 +187,13 @@ def unique_indexes(client: Client, object_ids: Collection[int]) -> dict[int, lis
     return found
 
 
-def estimated_rows(client: Client, object_id: int) -> int:
-    (row,) = client.rows(
-        "SELECT SUM(rows) AS total FROM sys.partitions WHERE object_id = @id AND index_id IN (0, 1)", id=object_id
+def estimated_rows(client: Client, object_ids: Collection[int]) -> dict[int, int]:
+    """From metadata, without a scan."""
+    rows = client.rows(
+        f"SELECT object_id, SUM(rows) AS total FROM sys.partitions WHERE object_id IN ({_listed(object_ids)}) "
+        "AND index_id IN (0, 1) GROUP BY object_id"
     )
-    return int(row["total"] or 0)
+    return dict.fromkeys(object_ids, 0) | {row["object_id"]: int(row["total"]) for row in rows}
 
 
 def _listed(ids: Iterable[int]) -> str:

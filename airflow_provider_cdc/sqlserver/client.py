@@ -52,6 +52,7 @@ class Client:
         self.source = source
         self.dry_run = dry_run
         self.scripts: list[str] = []
+        self.cancelled = False
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cdc-driver")
         self._running: Future[Any] | None = None
         self._driver = self._connect()
@@ -106,14 +107,18 @@ class Client:
         except GeneratorExit:
             with suppress(CdcError):
                 self._wait(coming)
-                self.cancel()
+                self._interrupt()
             raise
 
     def table(self, statement: Statement, schema: pa.Schema) -> pa.Table:
         return pa.concat_tables([schema.empty_table(), *self.stream(statement, schema)])
 
     def cancel(self) -> None:
-        """Stop the running statement. Safe from another thread or a signal handler."""
+        """Stop the running statement and refuse all later ones. Safe from another thread or a signal handler."""
+        self.cancelled = True
+        self._interrupt()
+
+    def _interrupt(self) -> None:
         with suppress(Exception):  # the statement may have ended, or the connection with it
             self._driver.cancel()
 
@@ -131,6 +136,8 @@ class Client:
         self.close()
 
     def _start(self, work: Callable[[], _T]) -> Future[_T]:
+        if self.cancelled:
+            raise ServerError("The task was told to stop.")
         self._running = future = self._thread.submit(work)
         return future
 

@@ -1,5 +1,6 @@
 """LSNs against time. The server records its local time, without a zone."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -59,9 +60,15 @@ class Timeline:
         """Up to ``limit`` entries from ``first`` to ``last``."""
         return self._with_utc(self._read("start_lsn BETWEEN @first AND @last", limit, first=first, last=last))
 
+    def at(self, lsns: Collection[Lsn]) -> pa.Table:
+        """The entries at exactly these LSNs."""
+        values = {f"lsn{number}": lsn for number, lsn in enumerate(lsns)}
+        listed = ", ".join(f"@{name}" for name in values) or "NULL"
+        return self._with_utc(self._read(f"start_lsn IN ({listed})", len(values), **values))
+
     def time_of(self, lsn: Lsn) -> datetime | None:
         """When the commit at exactly this LSN happened."""
-        times: list[datetime | None] = self.commits(lsn, lsn, 1)["utc"].to_pylist()
+        times: list[datetime | None] = self.at([lsn])["utc"].to_pylist()
         return times[0] if times else None
 
     def first_at_or_after(self, moment: datetime) -> Lsn | None:

@@ -1,0 +1,129 @@
+"""The main job: a snapshot, then changes by LSN window, into a feed."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from airflow_provider_cdc.arguments import as_bool, as_choice, as_duration, as_int
+from airflow_provider_cdc.exceptions import ConfigurationError
+from airflow_provider_cdc.operators.base import SourceOperator
+from airflow_provider_cdc.tables import MODES, Tables, as_tables
+
+if TYPE_CHECKING:
+    from airflow.providers.common.compat.sdk import Context
+
+    from airflow_provider_cdc.feed import Feed
+    from airflow_provider_cdc.feed.storage import Location
+    from airflow_provider_cdc.hooks.known_feeds import KnownFeed
+    from airflow_provider_cdc.pipeline.extract import Settings
+
+
+class CdcExtractOperator(SourceOperator):
+    """
+    Bring a feed up to the newest captured change. A table that is new to the feed is snapshotted first.
+
+    Safe to retry, clear or run twice at once. Returns the feed's newest commit, and the rows and LSN window of each
+    table that got a batch.
+
+    :param tables: Names, patterns such as ``sales.*``, or :class:`~airflow_provider_cdc.tables.Table`. (templated)
+    :param feed: A folder that every worker sees, or a URL such as ``s3://aws@lake/cdc/shop``. (templated)
+    :param exclude_tables: Names or patterns to leave out. (templated)
+    :param mode: ``"net"`` for each key's last row, ``"all"`` for every change with before images. (templated)
+    :param on_gap: When changes are lost to cleanup, a restore or re-enabling: ``"fail"``, or ``"snapshot"`` to
+        rebuild the table. (templated)
+    :param on_schema_change: When a column is not captured, or is added, dropped or retyped: ``"warn"`` and follow,
+        or ``"fail"``. (templated)
+    :param server_timezone: The server's zone, for servers before 2022, which do not name it. (templated)
+    :param exact_times: Keep the seventh fractional digit and the offset of times, in columns of their own.
+    :param rows_per_commit: About how many rows of a table are read before each commit. A transaction is never split.
+    :param max_connections: How many connections read a large backlog or snapshot at once.
+    :param max_snapshot_time: Leave the rest of a snapshot to the next run after this long.
+    """
+
+    template_fields: Sequence[str] = (
+        *SourceOperator.template_fields,
+        *("tables", "feed", "exclude_tables", "mode", "on_gap", "on_schema_change", "server_timezone"),
+    )
+
+    def __init__(
+        self,
+        *,
+        tables: Tables,
+        feed: "Location",
+        exclude_tables: Tables | None = None,
+        mode: str = "net",
+        on_gap: str = "fail",
+        on_schema_change: str = "warn",
+        server_timezone: str | None = None,
+        exact_times: bool = True,
+        rows_per_commit: int = 2_000_000,
+        max_connections: int = 1,
+        max_snapshot_time: timedelta | float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.tables = tables
+        self.feed = feed
+        self.exclude_tables = exclude_tables
+        self.mode = mode
+        self.on_gap = on_gap
+        self.on_schema_change = on_schema_change
+        self.server_timezone = server_timezone
+        self.exact_times = exact_times
+        self.rows_per_commit = rows_per_commit
+        self.max_connections = max_connections
+        self.max_snapshot_time = max_snapshot_time
+
+    @property
+    def hook_arguments(self) -> dict[str, Any]:
+        zone = {"server_timezone": self.server_timezone} if self.server_timezone else {}
+        return {**super().hook_arguments, "hook_params": {**(self.hook_params or {}), **zone}}
+
+    def perform(self, context: "Context") -> dict[str, Any]:
+        from airflow_provider_cdc.hooks.feed import open_feed
+        from airflow_provider_cdc.pipeline.extract import Extraction
+
+        settings, feed = self._settings(), open_feed(self.feed)
+        known = self._known_feed(feed, settings) if "ti" in context else None
+        if known and settings.on_gap == "fail":
+            known.check()
+        with self.hook.connect() as client:
+            extraction = Extraction(client, feed, settings)
+            try:
+                summary = extraction.run().summary
+            finally:
+                if known and extraction.report.head:
+                    known.remember(extraction.report.head)
+        self.log.info(
+            "%s rows from %d tables; %s is at commit %d",
+            f"{summary['rows']:,}",
+            len(summary["tables"]),
+            feed,
+            summary["commit"],
+        )
+        return summary
+
+    def _settings(self) -> "Settings":
+        from airflow_provider_cdc.pipeline.extract import Settings
+
+        if not (tables := as_tables(self.tables)):
+            raise ConfigurationError("tables is empty. Name at least one table.")
+        limit = self.max_snapshot_time
+        return Settings(
+            tables=tables,
+            exclude_tables=as_tables(self.exclude_tables),
+            mode=as_choice("mode", self.mode, MODES),
+            on_gap=as_choice("on_gap", self.on_gap, ("fail", "snapshot")),
+            on_schema_change=as_choice("on_schema_change", self.on_schema_change, ("warn", "fail")),
+            exact_times=as_bool("exact_times", self.exact_times),
+            rows_per_commit=as_int("rows_per_commit", self.rows_per_commit),
+            max_connections=as_int("max_connections", self.max_connections, maximum=32),
+            max_snapshot_time=None if limit is None else as_duration("max_snapshot_time", limit),
+        )
+
+    def _known_feed(self, feed: "Feed", settings: "Settings") -> "KnownFeed":
+        from airflow_provider_cdc.hooks.known_feeds import KnownFeed
+
+        source = self.hook.connection
+        database, tables = self.database or source.schema, sorted(table.name for table in settings.tables)
+        return KnownFeed(feed, (self.dag_id, self.task_id, source.host, source.port, database, tables))

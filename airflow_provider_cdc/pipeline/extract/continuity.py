@@ -1,0 +1,77 @@
+"""Whether a table's watermark still joins on to what the server holds. Nothing is ever clamped."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from airflow_provider_cdc.exceptions import ConflictError, RetentionGapError, SourceBehindError, SourceChangedError
+from airflow_provider_cdc.feed.commit import Origin, TableState
+from airflow_provider_cdc.lsn import Lsn
+from airflow_provider_cdc.sqlserver.catalog import Bounds, CaptureInstance, Database, SourceTable
+
+REBUILD = "To take a new snapshot, run CdcFeedAdminOperator(action='reload') for this table, or set on_gap='snapshot'."
+
+
+def instance_of(origin: Origin, bounds: Bounds) -> CaptureInstance | None:
+    """The instance that the feed was reading, unless it is gone or is another of the same name."""
+    instance = bounds.instances.get(origin.capture_instance)
+    same = instance and (instance.create_date, instance.source_object_id) == (origin.instance_created, origin.object_id)
+    return instance if same else None
+
+
+def covers(instance: CaptureInstance, watermark: Lsn) -> bool:
+    return instance.start_lsn is not None and instance.start_lsn <= watermark.next()
+
+
+def check_identity(origin: Origin, database: Database, table: SourceTable) -> None:
+    if origin.recovery_fork != database.recovery_fork or not (origin.recovery_fork or origin.database == database.name):
+        cause = (
+            f"Database {database.name} has been restored, or is another server's, since {origin.table} was last read"
+            if origin.database == database.name
+            else f"{origin.table} was read from database {origin.database}, and the connection now opens {database.name}"
+        )
+        raise SourceChangedError(f"{cause}, so the watermark is a position in another history. {REBUILD}")
+    if origin.object_id != table.object_id:
+        raise SourceChangedError(f"{origin.table} has been dropped or replaced by another of that name. {REBUILD}")
+
+
+def check_retained(table: str, instance: CaptureInstance, watermark: Lsn) -> None:
+    if not covers(instance, watermark):
+        raise RetentionGapError(
+            f"Cleanup has removed changes of {table} that were not read: the feed stopped at {watermark}, and capture "
+            f"instance {instance.name} now starts at {instance.start_lsn}. {REBUILD} To keep it from recurring, "
+            "extract more often or raise the retention with CdcConfigureJobsOperator."
+        )
+
+
+def check_reached(table: str, lsn: Lsn, bounds: Bounds) -> None:
+    # A new instance starts ahead of the database's maximum until capture catches up.
+    just_before_a_start = any(instance.start_lsn == lsn.next() for instance in bounds.instances.values())
+    if (bounds.max_lsn is None or bounds.max_lsn < lsn) and not just_before_a_start:
+        raise SourceBehindError(
+            f"{table} is at {lsn}, but this server's newest change is {bounds.max_lsn}. If it is a replica, retry once "
+            "it has caught up. If the database went back in time, run CdcFeedAdminOperator(action='reload')."
+        )
+
+
+def check_stamp(state: TableState, stamps: Mapping[Lsn, datetime], instance: CaptureInstance) -> None:
+    """Catches a history that was rewritten without a new recovery fork, as by reverting a virtual machine."""
+    mark = state.watermark
+    retained = instance.start_lsn is not None and instance.start_lsn <= mark.lsn
+    if mark.stamp and retained and stamps.get(mark.lsn) != mark.stamp:
+        raise SourceChangedError(
+            f"The commit at {mark.lsn}, where {state.origin.table} was last read, is no longer in the server's "
+            f"history. The database has gone back in time. {REBUILD}"
+        )
+
+
+def check_read(origin: Origin, after: Lsn, through: Lsn, bounds: Bounds) -> CaptureInstance:
+    """Cleanup deletes rows under a reader without any error, but it moves the low watermark first."""
+    instance = instance_of(origin, bounds)
+    if not instance or (bounds.recovery_fork, instance.altered_columns) != (
+        origin.recovery_fork,
+        origin.altered_columns,
+    ):
+        raise ConflictError(f"{origin.table} or its capture instance changed while it was read. Retry.")
+    check_retained(origin.table, instance, after)
+    check_reached(origin.table, through, bounds)
+    return instance

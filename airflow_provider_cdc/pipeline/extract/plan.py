@@ -1,0 +1,190 @@
+"""Decide for each table, from the feed's state and the server's, what this pass does with it."""
+
+import re
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from airflow_provider_cdc.arguments import as_choice
+from airflow_provider_cdc.exceptions import (
+    ConfigurationError,
+    RetentionGapError,
+    SchemaChangeError,
+    SourceBehindError,
+    SourceChangedError,
+)
+from airflow_provider_cdc.feed.commit import Origin, PendingSnapshot, TableState, Watermark
+from airflow_provider_cdc.feed.log import CommitLog, layout_id
+from airflow_provider_cdc.lsn import Lsn
+from airflow_provider_cdc.pipeline.extract import continuity, evolution
+from airflow_provider_cdc.pipeline.extract.settings import Settings
+from airflow_provider_cdc.pipeline.extract.start import first_watermark, parse_start
+from airflow_provider_cdc.pipeline.extract.survey import Survey
+from airflow_provider_cdc.sqlserver.captured import CapturedTable
+from airflow_provider_cdc.sqlserver.catalog import CaptureInstance, SourceTable
+from airflow_provider_cdc.tables import MODES, Mode, Table
+
+
+@dataclass
+class Plan:
+    name: str
+    source: CapturedTable
+    state: TableState  # as this pass wants it, and once committed, as it is
+    # Read only this far, then plan again: a newer capture instance or a reload takes over there.
+    hand_over_at: Lsn | None = None
+
+
+@dataclass
+class Planner:
+    survey: Survey
+    settings: Settings
+    log: CommitLog
+    warn: Callable[[str], None]
+    first_upper: Lsn | None
+
+    def plan(self, name: str, table: SourceTable, options: Table, state: TableState | None) -> Plan | None:
+        """None if the table must wait for capture."""
+        if state and not self.survey.bounds.instances_of(table.object_id):
+            raise SourceChangedError(
+                f"Capture instance {state.origin.capture_instance} is gone: CDC was disabled for {table.name}, or the "
+                f"table was replaced. Enable it with CdcEnableOperator. {continuity.REBUILD}"
+            )
+        source = self._source(table, options)
+        if source.instance.start_lsn is None or source.altering:
+            event = f"the new type of {', '.join(source.altering)}" if source.altering else "its capture instance"
+            self.warn(f"{name} waits until capture has reached {event}. If this lasts, check the capture job.")
+            return None
+        self._check_columns(source, options)
+        if state is None:
+            return self._new(name, source, options)
+        try:
+            instance = self._instance_to_read(state, source)
+        except (RetentionGapError, SourceChangedError) as error:
+            # A replica that lags would give an older snapshot. An unfinished snapshot has lost nothing yet.
+            asked = self.settings.on_gap == "snapshot" and not isinstance(error, SourceBehindError)
+            if not (state.reload or asked or (state.snapshot and isinstance(error, RetentionGapError))):
+                raise
+            reason = str(error).partition(continuity.REBUILD)[0].strip()
+            return self._rebuilt(name, source, options, state, state.reload or reason, keep_watermark=False)
+        if instance != source.instance:
+            older = self._source(table, options, instance)
+            plan = self._continued(name, older, options, state)
+            plan.hand_over_at = source.instance.start_lsn.previous()
+            return plan
+        return self._continued(name, source, options, state)
+
+    def _source(self, table: SourceTable, options: Table, instance: CaptureInstance | None = None) -> CapturedTable:
+        source = self.survey.definitions.captured(table, options, instance, exact_times=self.settings.exact_times)
+        if self._mode(options) == "net" and not source.index:
+            raise ConfigurationError(
+                f"{table.name} has no key to net its changes by. Add a primary key, name the columns of a unique "
+                f"index with Table({str(table.name)!r}, key=[...]), or read every change with mode='all'."
+            )
+        return source
+
+    def _mode(self, options: Table) -> Mode:
+        return as_choice("mode", options.mode or self.settings.mode, MODES)
+
+    def _check_columns(self, source: CapturedTable, options: Table) -> None:
+        name = source.table.name
+        if source.computed:
+            self.warn(f"{name}: CDC records NULL for computed columns, so {', '.join(source.computed)} is left out.")
+        if source.uncaptured:
+            message = (
+                f"{name} has columns that capture instance {source.instance.name} does not capture: "
+                f"{', '.join(source.uncaptured)}. Capture them with CdcEnableOperator(evolve=True), "
+                "or leave them out with Table(exclude_columns=)."
+            )
+            if options.columns is not None or self.settings.on_schema_change == "fail":
+                raise SchemaChangeError(message)
+            self.warn(message)
+
+    def _instance_to_read(self, state: TableState, best: CapturedTable) -> CaptureInstance:
+        """The best instance if it reaches back to the watermark, else the one that the feed has been reading."""
+        origin, watermark, survey = state.origin, state.watermark.lsn, self.survey
+        continuity.check_identity(origin, survey.database, best.table)
+        current = continuity.instance_of(origin, survey.bounds)
+        instance = best.instance if continuity.covers(best.instance, watermark) else current
+        if instance is None:
+            raise SourceChangedError(
+                f"Capture instance {origin.capture_instance} of {origin.table} was dropped or created again. The feed "
+                f"stopped at {watermark}, and {best.instance.name} starts at {best.instance.start_lsn}, so changes "
+                f"between are lost. {continuity.REBUILD}"
+            )
+        continuity.check_retained(origin.table, instance, watermark)
+        continuity.check_reached(origin.table, watermark, survey.bounds)
+        continuity.check_stamp(state, {lsn: mark.stamp for lsn, mark in survey.marks.items() if mark.stamp}, instance)
+        return instance
+
+    def _new(self, name: str, source: CapturedTable, options: Table) -> Plan:
+        start, layout = parse_start(options.start_at), layout_id(source.layout)
+        lsn = first_watermark(start, source, self.survey.bounds, self.survey.timeline)
+        state = TableState(
+            # The random part keeps a forgotten table's files apart from those of its successor.
+            folder=f"data/{re.sub(r'[^A-Za-z0-9_.]+', '_', name)[:60].strip('_.')}-{uuid.uuid4().hex[:8]}",
+            origin=self._origin(source),
+            layout=layout,
+            mode=self._mode(options),
+            watermark=self.survey.snapshot_mark(lsn) if start == "snapshot" else Watermark(lsn),
+            version=0,
+            writer="",
+            target=options.target,
+            snapshot=PendingSnapshot(layout, "first run") if start == "snapshot" else None,
+        )
+        return Plan(name, source, state)
+
+    def _continued(self, name: str, source: CapturedTable, options: Table, state: TableState) -> Plan:
+        origin, layout, mode = self._origin(source), layout_id(source.layout), self._mode(options)
+        same_instance = origin.instance_created == state.origin.instance_created
+        alterations = origin.altered_columns - state.origin.altered_columns if same_instance else 0
+        known = state.snapshot.layout if state.snapshot else state.layout
+        change = evolution.Evolution()
+        if layout != known or alterations:
+            change = evolution.compare(self.log.layout(known), source.layout, alterations)
+        if change.changes and self.settings.on_schema_change == "fail" and not state.reload:
+            raise SchemaChangeError(
+                f"{name} has changed: {change}. To accept that, run once with on_schema_change='warn', "
+                "or run CdcFeedAdminOperator(action='reload') for it."
+            )
+        # Every change is owed to a reader of all changes, so a snapshot must not step over any.
+        owed = mode == "all"
+        if change.needs_snapshot or (state.snapshot and (layout != known or state.reload)):
+            return self._rebuilt(name, source, options, state, str(change) or state.reload or "", keep_watermark=owed)
+        behind = self.first_upper is not None and state.watermark.lsn < self.first_upper
+        if state.reload and not (owed and behind):
+            return self._rebuilt(name, source, options, state, state.reload, keep_watermark=owed)
+        if change.changes:
+            self.warn(f"{name} has changed: {change}.")
+        state = replace(state, origin=origin, mode=mode, target=options.target)
+        state = state if state.snapshot else replace(state, layout=layout)
+        return Plan(name, source, state, hand_over_at=self.survey.bounds.max_lsn if state.reload else None)
+
+    def _rebuilt(
+        self, name: str, source: CapturedTable, options: Table, state: TableState, reason: str, keep_watermark: bool
+    ) -> Plan:
+        self.warn(f"Taking a new snapshot of {name}: {reason}")
+        lsn = first_watermark("now", source, self.survey.bounds, self.survey.timeline)
+        state = replace(
+            state,
+            origin=self._origin(source),
+            mode=self._mode(options),
+            target=options.target,
+            watermark=state.watermark if keep_watermark else self.survey.snapshot_mark(lsn),
+            snapshot=PendingSnapshot(layout_id(source.layout), reason),
+            reload=None,
+        )
+        return Plan(name, source, state)
+
+    def _origin(self, source: CapturedTable) -> Origin:
+        database, instance = self.survey.database, source.instance
+        return Origin(
+            database.name,
+            database.recovery_fork,
+            str(source.table.name),
+            source.table.object_id,
+            instance.name,
+            instance.create_date,
+            instance.altered_columns,
+        )

@@ -1,0 +1,106 @@
+"""
+A run is one or more passes. Each reads the feed, then the server, plans, and commits what it can.
+
+A pass ends early when something else moved the feed or the source, and every minute during a long snapshot, so that
+the other tables keep flowing.
+"""
+
+import math
+import time
+
+import tenacity
+
+from airflow_provider_cdc.exceptions import CdcError, ConflictError, RetentionGapError, combined
+from airflow_provider_cdc.feed import Feed
+from airflow_provider_cdc.lsn import Lsn
+from airflow_provider_cdc.pipeline.extract.plan import Plan, Planner
+from airflow_provider_cdc.pipeline.extract.readers import Readers
+from airflow_provider_cdc.pipeline.extract.report import Report
+from airflow_provider_cdc.pipeline.extract.settings import Settings
+from airflow_provider_cdc.pipeline.extract.slices import Slices
+from airflow_provider_cdc.pipeline.extract.snapshots import Snapshots
+from airflow_provider_cdc.pipeline.extract.survey import Survey
+from airflow_provider_cdc.pipeline.extract.writer import Writer
+from airflow_provider_cdc.sqlserver.client import Client
+from airflow_provider_cdc.sqlserver.errors import is_momentary
+
+SECONDS_PER_PASS = 60.0
+
+
+class Extraction:
+    """``report`` says what was committed, also when ``run`` raises."""
+
+    def __init__(self, client: Client, feed: Feed, settings: Settings) -> None:
+        self.report = Report()
+        self._client, self._log, self._settings = client, feed.log, settings
+        self._first_upper: Lsn | None = None
+        self._rebuilt: set[str] = set()
+        limit = settings.max_snapshot_time
+        self._deadline = math.inf if limit is None else time.monotonic() + limit.total_seconds()
+
+    def run(self) -> Report:
+        """Commit the healthy tables, then raise for those that are not."""
+        with Readers(self._client, self._log.storage, self._settings.max_connections) as readers:
+            while self._pass(readers):
+                pass
+        if self.report.failures:
+            raise combined(self.report.failures)
+        return self.report
+
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, ConflictError) or is_momentary(error)),
+        wait=tenacity.wait_random_exponential(multiplier=0.02),
+        stop=tenacity.stop_after_attempt(8),
+        reraise=True,
+    )
+    def _pass(self, readers: Readers) -> bool:
+        """Whether another is needed."""
+        writer = Writer(self._client, self._log, readers, self.report)
+        survey, plans = self._plan(writer)
+        upper = survey.bounds.max_lsn
+        copying = [plan for plan in plans if plan.state.snapshot]
+        try:
+            if upper:
+                Slices(writer, survey, self._settings, upper).read_all([p for p in plans if not p.state.snapshot])
+            if copying:
+                until = min(self._deadline, time.monotonic() + SECONDS_PER_PASS)
+                Snapshots(writer, survey, self._settings, copying).copy_until(until)
+        finally:
+            writer.discard_uncommitted()
+        return any([self._has_more(plan) for plan in plans])  # noqa: C419 - each call may clear a failure
+
+    def _plan(self, writer: Writer) -> tuple[Survey, list[Plan]]:
+        # The feed first: a watermark that another run commits later could lie beyond the maximum that we saw.
+        self.report.head = self._log.head()
+        states = self.report.head.tables if self.report.head else {}
+        survey = Survey(self._client, self._settings, states, self.report.warn)
+        self._first_upper = self._first_upper or survey.bounds.max_lsn
+        self.report.failures |= survey.failures
+        planner = Planner(survey, self._settings, self._log, self.report.warn, self._first_upper)
+        plans = []
+        for name, (table, options) in survey.chosen.items():
+            try:
+                if name not in self.report.failures and (plan := planner.plan(name, table, options, states.get(name))):
+                    plans.append(plan)
+            except CdcError as error:
+                self.report.failures[name] = error
+        # A snapshot's LSN is recorded before its scan, so that cleanup and a resumed run both know it.
+        changed = [plan for plan in plans if plan.state != states.get(plan.name)]
+        for layout in {plan.source.layout for plan in changed}:
+            self._log.store_layout(layout)
+        writer.commit("plan", [(plan, plan.state, None) for plan in changed])
+        return survey, plans
+
+    def _has_more(self, plan: Plan) -> bool:
+        if failure := self.report.failures.get(plan.name):
+            # Cleanup overtook the read. Planning again starts the snapshot that was asked for, once.
+            rebuild = isinstance(failure, RetentionGapError) and self._settings.on_gap == "snapshot"
+            if not rebuild or plan.name in self._rebuilt:
+                return False
+            self._rebuilt.add(plan.name)
+            del self.report.failures[plan.name]
+            return True
+        if plan.state.snapshot:
+            return time.monotonic() < self._deadline
+        watermark = plan.state.watermark.lsn
+        return watermark == plan.hand_over_at or (self._first_upper is not None and watermark < self._first_upper)

@@ -1,0 +1,100 @@
+"""Move tables up to one upper LSN, in slices that end on the same commit for all of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from msgspec.structs import replace
+
+from airflow_provider_cdc.exceptions import ServerError, TransientError
+from airflow_provider_cdc.feed.commit import BatchEntry, Watermark
+from airflow_provider_cdc.lsn import Lsn
+from airflow_provider_cdc.pipeline.extract.continuity import check_read
+from airflow_provider_cdc.pipeline.extract.plan import Plan
+from airflow_provider_cdc.pipeline.extract.reads import ChangesRead, Outcome
+from airflow_provider_cdc.pipeline.extract.settings import Settings
+from airflow_provider_cdc.pipeline.extract.survey import Survey, watermarks
+from airflow_provider_cdc.pipeline.extract.writer import Update, Writer
+from airflow_provider_cdc.sqlserver.catalog import Bounds
+from airflow_provider_cdc.sqlserver.changes import Extent, Window, probe
+
+_COMMITS_PER_SLICE = 1_000_000  # their times are held in memory
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One table's part of a slice. An empty window has no read."""
+
+    plan: Plan
+    window: Window
+    mark: Watermark
+    read: ChangesRead | None
+
+
+@dataclass
+class Slices:
+    writer: Writer
+    survey: Survey
+    settings: Settings
+    upper: Lsn
+
+    def read_all(self, plans: Sequence[Plan]) -> None:
+        cursors = {plan.name: plan.state.watermark.lsn for plan in plans}
+        while slices := [s for _ in range(self.settings.max_connections) if (s := self._next(plans, cursors))]:
+            outcomes, bounds = self.writer.read([step.read for steps in slices for step in steps if step.read])
+            remaining = iter(outcomes)
+            for steps in slices:
+                done = [(step, next(remaining) if step.read else Outcome()) for step in steps]
+                sound = [each for each in done if self.writer.passes(each[0].plan, partial(_check, *each, bounds))]
+                self.writer.commit("extract", [_update(*each) for each in sound])
+
+    def _next(self, plans: Sequence[Plan], cursors: dict[str, Lsn]) -> list[_Step]:
+        ends = {plan.name: min(self.upper, plan.hand_over_at or self.upper) for plan in plans}
+        plans = [p for p in plans if cursors[p.name] < ends[p.name] and p.name not in self.writer.report.failures]
+        windows = [Window(plan.source.instance, cursors[plan.name], ends[plan.name]) for plan in plans]
+        extents = self._probe(plans, windows)
+        found = [extent for extent in extents if extent]
+        end = min((e.last for e in found if e.rows == self.settings.rows_per_read), default=self.upper)
+        marks, commits = self.survey.marks, None
+        if found:
+            commits = self.survey.timeline.commits(min(extent.first for extent in found), end, _COMMITS_PER_SLICE)
+            marks = marks | (last := watermarks(commits.slice(max(len(commits) - 1, 0))))
+            end = max(last) if len(commits) == _COMMITS_PER_SLICE else end
+        steps = []
+        for plan, window, extent in zip(plans, windows, extents, strict=True):
+            if window.after < end:
+                window = Window(window.instance, window.after, min(end, window.through))
+                cursors[plan.name] = window.through
+                read = None
+                if extent and extent.first <= end:
+                    prefix = self.writer.prefix(plan)
+                    read = ChangesRead(prefix, plan.source, plan.state.mode, window, commits, extent.rows)
+                mark = marks.get(window.through) or Watermark(window.through, time=plan.state.watermark.time)
+                steps.append(_Step(plan, window, mark, read))
+        return steps
+
+    def _probe(self, plans: Sequence[Plan], windows: Sequence[Window]) -> list[Extent | None]:
+        look = partial(probe, self.writer.client, limit=self.settings.rows_per_read)
+        try:
+            return look(windows)
+        except TransientError:
+            raise
+        except ServerError:  # one unreadable change table fails the statement for all
+            extents: dict[str, list[Extent | None]] = {}
+            for plan, window in zip(plans, windows, strict=True):
+                self.writer.passes(plan, lambda p=plan, w=window: extents.setdefault(p.name, look([w])))  # type: ignore[misc]
+            return [extents.get(plan.name, [None])[0] for plan in plans]
+
+
+def _check(step: _Step, outcome: Outcome, bounds: Bounds) -> None:
+    # These come first, since cleanup or DDL may be the cause of the read's own error.
+    for seen in (*outcome.bounds, bounds):
+        check_read(step.plan.state.origin, step.window.after, step.window.through, seen)
+    if outcome.error:
+        raise outcome.error
+
+
+def _update(step: _Step, outcome: Outcome) -> Update:
+    state, window = step.plan.state, step.window
+    batch = BatchEntry(state.mode, state.layout, window.after, window.through, tuple(outcome.files))
+    return step.plan, replace(state, watermark=step.mark), batch if outcome.files else None

@@ -1,0 +1,120 @@
+"""Copy tables in chunks along their keys. Each chunk is committed, and readers see none until the last."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+
+from msgspec.structs import replace
+
+from airflow_provider_cdc.exceptions import ConflictError
+from airflow_provider_cdc.feed.commit import BatchEntry, DataFile
+from airflow_provider_cdc.feed.files import read_file
+from airflow_provider_cdc.pipeline.extract.continuity import check_read
+from airflow_provider_cdc.pipeline.extract.plan import Plan
+from airflow_provider_cdc.pipeline.extract.reads import Outcome, SnapshotRead
+from airflow_provider_cdc.pipeline.extract.settings import Settings
+from airflow_provider_cdc.pipeline.extract.survey import Survey
+from airflow_provider_cdc.pipeline.extract.writer import Update, Writer
+from airflow_provider_cdc.sqlserver import catalog
+from airflow_provider_cdc.sqlserver.catalog import Bounds
+from airflow_provider_cdc.sqlserver.snapshot import Key, Scan
+
+log = logging.getLogger(__name__)
+
+
+class Snapshots:
+    def __init__(self, writer: Writer, survey: Survey, settings: Settings, plans: Sequence[Plan]) -> None:
+        self._writer, self._survey, self._settings = writer, survey, settings
+        sizes = catalog.estimated_rows(writer.client, [plan.source.table.object_id for plan in plans])
+        self._sizes = {plan.name: sizes[plan.source.table.object_id] for plan in plans}
+        self._plans = sorted(plans, key=self._rows_left)  # small tables do not wait for large ones
+
+    def copy_until(self, deadline: float) -> None:
+        """Copy at least one round of chunks, and go on until the deadline."""
+        while waiting := [p for p in self._plans if p.state.snapshot and p.name not in self._writer.report.failures]:
+            started, chunks = time.monotonic(), self._round(waiting)
+            outcomes, bounds = self._writer.read([read for _, reads in chunks for read in reads])
+            remaining, updates = iter(outcomes), []
+            for plan, reads in chunks:
+                own = [next(remaining) for _ in reads]
+                if self._writer.passes(plan, partial(_check, plan, own, bounds)):
+                    updates.append(_update(plan, reads[-1], own))
+            self._writer.commit("snapshot", updates)
+            self._log_progress(updates, sum(outcome.rows for outcome in outcomes) / (time.monotonic() - started))
+            if time.monotonic() >= deadline:
+                return
+
+    def _round(self, waiting: Sequence[Plan]) -> list[tuple[Plan, list[SnapshotRead]]]:
+        """The next chunks of as many tables as fit in one commit."""
+        chunks, room = [], self._settings.rows_per_commit
+        for plan in waiting:
+            reads: list[SnapshotRead] = []
+            if self._writer.passes(plan, partial(self._add_reads, plan, reads)):
+                chunks.append((plan, reads))
+            if (room := room - self._rows_left(plan)) <= 0:
+                break
+        return chunks
+
+    def _add_reads(self, plan: Plan, reads: list[SnapshotRead]) -> None:
+        scan = Scan(plan.source, self._survey.database.allows_snapshot_isolation)
+        read = partial(SnapshotRead, self._writer.prefix(plan), scan, plan.state.watermark)
+        left, connections = self._rows_left(plan), self._settings.max_connections
+        if not scan.can_resume:
+            reads.append(read(None, None, None, left))
+            return
+        after, rows = self._last_key(plan), self._settings.rows_per_read
+        # Share the last rows evenly, unless they are too few to be worth finding a boundary.
+        share = min(rows, max(left // connections, rows // 10, 1))
+        while len(reads) < connections - 1 and left > share:
+            if (through := scan.key_ahead(self._writer.client, after, share)) is None:
+                break
+            reads.append(read(after, through, None, share))
+            after, left = through, left - share
+        reads.append(read(after, None, rows, min(left, rows)))
+
+    def _last_key(self, plan: Plan) -> Key | None:
+        """From the last chunk, so that no commit holds a row's values."""
+        if not (files := _files(plan)):
+            return None
+        (last,) = deque(read_file(self._writer.log.storage, files[-1], plan.source.layout.key_fields), maxlen=1)
+        key: Key = last.slice(len(last) - 1).to_pylist()[0]
+        return key
+
+    def _rows_left(self, plan: Plan) -> int:
+        return max(0, self._sizes[plan.name] - sum(file.rows for file in _files(plan)))
+
+    def _log_progress(self, updates: Sequence[Update], rate: float) -> None:
+        for plan, _, _ in updates:
+            if plan.state.snapshot:
+                done, left = sum(file.rows for file in _files(plan)), self._rows_left(plan)
+                wait = timedelta(seconds=round(left / rate))
+                counts = f"{done:,} of about {done + left:,} rows, {rate:,.0f} rows/s"
+                log.info("%s: snapshot at %s, about %s left", plan.name, counts, wait)
+
+
+def _files(plan: Plan) -> tuple[DataFile, ...]:
+    return plan.state.snapshot.files if plan.state.snapshot else ()
+
+
+def _check(plan: Plan, outcomes: Sequence[Outcome], bounds: Bounds) -> None:
+    lsn = plan.state.watermark.lsn
+    for seen in (*(each for outcome in outcomes for each in outcome.bounds), bounds):
+        if check_read(plan.state.origin, lsn, lsn, seen).source_modify_date != plan.source.instance.source_modify_date:
+            raise ConflictError(f"{plan.name} was altered while it was copied. Retry.")
+    for outcome in outcomes:
+        if outcome.error:
+            raise outcome.error
+
+
+def _update(plan: Plan, last: SnapshotRead, outcomes: Sequence[Outcome]) -> Update:
+    state, pending = plan.state, plan.state.snapshot
+    assert pending
+    files = (*pending.files, *(file for outcome in outcomes for file in outcome.files))
+    if outcomes[-1].rows == last.limit:
+        return plan, replace(state, snapshot=replace(pending, files=files)), None
+    lsn = state.watermark.lsn
+    batch = BatchEntry("snapshot", pending.layout, lsn, lsn, files, reason=pending.reason)
+    return plan, replace(state, snapshot=None, layout=pending.layout), batch
