@@ -59,6 +59,20 @@ class ConflictError(CdcError):
     terminal = False
 
 
+class ClaimError(CdcError):
+    """The run does not hold the consumer's open claim."""
+
+
+class MismatchError(CdcError):
+    """A copy of a table differs from the source."""
+
+
+class CaptureBehindError(CdcError):
+    """Capture has not yet reached the LSN or time that is needed."""
+
+    terminal = False
+
+
 class ServerError(CdcError):
     """SQL Server or its driver raised an error. ``number`` is the innermost server error, if there is one."""
 
@@ -71,6 +85,12 @@ class ServerError(CdcError):
 
 class TransientError(ServerError):
     """A deadlock, timeout, failover or lost connection."""
+
+
+class RefusedError(ServerError):
+    """A CDC procedure refused its arguments, or the state that it found."""
+
+    terminal = True
 
 
 class LoginError(ServerError):
@@ -103,6 +123,22 @@ class HealthCheckError(CdcError):
     """A health check failed."""
 
     terminal = False
+
+
+class TargetError(CdcError):
+    """A target database raised an error. Its transaction was rolled back."""
+
+    terminal = False
+
+
+class DuplicateKeyError(TargetError):
+    """A target found two rows with one key."""
+
+
+class TargetRefusedError(TargetError):
+    """Applying the feed to this table could lose or alter rows, so nothing was written."""
+
+    terminal = True
 
 
 def combined(failures: Mapping[str, CdcError]) -> CdcError:

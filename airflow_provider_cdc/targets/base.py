@@ -1,0 +1,188 @@
+"""What a database must offer to be a target. The logic that all targets share is written against this."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import pyarrow as pa
+
+from airflow_provider_cdc.columns import Column, Layout
+from airflow_provider_cdc.exceptions import CdcError, TargetError
+from airflow_provider_cdc.feed.commit import Origin
+from airflow_provider_cdc.tables import TableName
+from airflow_provider_cdc.targets.types import Slot, flat_slots
+
+WITHHELD = "The database's own text is withheld, since it can quote row values."
+
+
+@dataclass(frozen=True)
+class ExistingColumn:
+    column: Column  # its type in SQL Server's words
+    declared: str  # and in the target's
+    required: bool = False  # NOT NULL, with no default
+    generated: bool = False
+    identity: bool = False  # takes a value when its row is inserted, and never again
+
+
+@dataclass
+class ExistingTable:
+    columns: list[ExistingColumn]
+    unique: dict[str, list[str]] = field(default_factory=dict)  # the columns of each unique index
+    foreign_keys: list[str] = field(default_factory=list)  # from or to the table
+
+
+class Target(ABC):
+    """
+    One connection to a database. Its errors are CdcErrors that hold no row values.
+
+    The SQL here is standard. A target overrides what its database spells differently.
+    """
+
+    begin_writing: ClassVar[str] = "BEGIN TRANSACTION"
+    begin_reading: ClassVar[str] = "BEGIN TRANSACTION"
+    stage: ClassVar[str] = "_cdc_stage"
+    mark: ClassVar[str] = "$"  # a bound value is this and its number, from 1
+    indexes_keys: ClassVar[bool] = True
+
+    def __init__(self, lock_timeout: int) -> None:
+        self.lock_timeout = lock_timeout
+        self._cancelled = False
+
+    @abstractmethod
+    def _execute(self, text: str, values: Sequence[str | int]) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def _interrupt(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Disconnect. An open transaction rolls back."""
+
+    @abstractmethod
+    def tables(self) -> list[TableName]: ...
+
+    @abstractmethod
+    def schemas(self) -> list[str]: ...
+
+    @abstractmethod
+    def describe(self, table: TableName) -> ExistingTable: ...
+
+    @abstractmethod
+    def declare(self, column: Column) -> str:
+        """The target's type for a column."""
+
+    @abstractmethod
+    def compares_loosely(self, table: TableName, slot: Slot) -> bool:
+        """Whether the column could take two values for equal that the source tells apart."""
+
+    @abstractmethod
+    def load(self, table: str, slots: Sequence[Slot], rows: pa.Table) -> None:
+        """Append the rows to the ``held`` columns of a table, given as SQL."""
+
+    @abstractmethod
+    def select(self, table: TableName, slots: Sequence[Slot], schema: pa.Schema, where: str) -> Iterator[pa.Table]:
+        """The rows in pieces of bounded size."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def execute(self, text: str, *values: str | int) -> list[tuple[Any, ...]]:
+        self.stop_if_cancelled()
+        return self._execute(text, values)
+
+    def cancel(self) -> None:
+        """Stop the running statement and refuse further ones. Safe from another thread or a signal handler."""
+        self._cancelled = True
+        with suppress(Exception):  # the connection may be gone
+            self._interrupt()
+
+    def stop_if_cancelled(self) -> None:
+        if self._cancelled:
+            raise TargetError("The task was stopped, and its transaction rolled back.")
+
+    @contextmanager
+    def transaction(self, *, reading: bool = False) -> Iterator[None]:
+        self.run_batch(self.begin_reading if reading else self.begin_writing)
+        try:
+            yield
+            self.stop_if_cancelled()
+            self.run_batch("COMMIT")
+        except BaseException:
+            with suppress(CdcError):  # the database may have rolled back by itself
+                self.run_batch("ROLLBACK")
+            raise
+
+    def run_batch(self, text: str) -> None:
+        """Run a statement whose effect belongs to the session."""
+        self._execute(text, ())
+
+    def slots(self, layout: Layout) -> list[Slot]:
+        """The columns that this target makes for a layout."""
+        return flat_slots(layout)
+
+    def is_source(self, table: TableName, origin: Origin) -> bool:
+        return False
+
+    def fit(self, name: str) -> str:
+        """What the database keeps of a name."""
+        return name
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def qualified(self, table: TableName) -> str:
+        return f"{self.quote_schema(table.schema)}.{self.quote(table.name)}"
+
+    def quote_schema(self, schema: str) -> str:
+        return self.quote(schema)
+
+    def by_key(self, table: TableName, *, hold: bool = False) -> str:
+        """The table for a FROM clause that reads a few rows, and with ``hold`` keeps them from changing."""
+        return self.qualified(table)
+
+    def definitions(self, columns: Iterable[Column], key: Sequence[str] = ()) -> str:
+        return ", ".join(f"{self.quote(column.name)} {self.declare(column)}" for column in columns)
+
+    def create_table(self, table: TableName, columns: Iterable[Column], key: Sequence[str]) -> None:
+        listed = ", ".join(map(self.quote, key))
+        constraint = f", PRIMARY KEY ({listed})" if listed else ""
+        self.execute(f"CREATE TABLE {self.qualified(table)} ({self.definitions(columns, key)}{constraint})")
+
+    def create_stage(self, columns: Iterable[Column]) -> None:
+        self.run_batch(f"CREATE TEMPORARY TABLE {self.stage} ({self.definitions(columns)})")
+
+    def analyze_stage(self) -> None:  # noqa: B027 - most databases do so by themselves
+        """Let the planner learn how many rows are staged."""
+
+    def retype(self, table: TableName, column: Column) -> None:
+        name = self.quote(column.name)
+        self.execute(f"ALTER TABLE {self.qualified(table)} ALTER COLUMN {name} TYPE {self.declare(column)}")
+
+    def insert(self, table: TableName, columns: Sequence[str], query: str) -> None:
+        self.execute(f"INSERT INTO {self.qualified(table)} ({', '.join(columns)}) {query}")
+
+    def update(self, table: TableName, assignments: str, source: str, condition: str) -> None:
+        """The table is called ``t``, and the rows that it is joined to ``s``."""
+        self.execute(f"UPDATE {self.qualified(table)} AS t SET {assignments} FROM {source} AS s WHERE {condition}")
+
+    def delete(self, table: TableName, source: str, condition: str) -> None:
+        self.execute(f"DELETE FROM {self.qualified(table)} AS t USING {source} AS s WHERE {condition}")
+
+    def identical(self, column: Column, left: str, right: str) -> str:
+        """A condition: both are NULL, or the very same value."""
+        return f"{left} IS NOT DISTINCT FROM {right}"
+
+    def has_rows(self, table: TableName) -> bool:
+        return bool(self.execute(f"SELECT 1 AS found WHERE EXISTS (SELECT 1 FROM {self.qualified(table)})"))
+
+
+def cannot_hold(column: str, why: str) -> str:
+    return (
+        f"Column {column} has a value that the target cannot hold: {why}. Nothing was applied. Correct the value in "
+        "the source, or leave the column out with Table(exclude_columns=)."
+    )

@@ -1,0 +1,166 @@
+"""DuckDB as a target. It reads Arrow as it is."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import tenacity
+
+from airflow_provider_cdc.columns import MAX, Column
+from airflow_provider_cdc.exceptions import CdcError, ConflictError, DuplicateKeyError, TargetError, TargetRefusedError
+from airflow_provider_cdc.tables import TableName
+from airflow_provider_cdc.targets.base import WITHHELD, ExistingColumn, ExistingTable, Target, cannot_hold
+from airflow_provider_cdc.targets.types import Slot
+
+_TYPES = {
+    "bit": "BOOLEAN",
+    "smallint": "SMALLINT",
+    "int": "INTEGER",
+    "bigint": "BIGINT",
+    "real": "FLOAT",
+    "float": "DOUBLE",
+    "date": "DATE",
+    "time": "TIME",
+    "datetime2": "TIMESTAMP",
+    "datetimeoffset": "TIMESTAMP WITH TIME ZONE",
+    "uniqueidentifier": "UUID",
+    "binary": "BLOB",
+    "varbinary": "BLOB",
+    "nchar": "VARCHAR",
+    "nvarchar": "VARCHAR",
+}
+_KINDS = {own: kind for kind, own in _TYPES.items()}
+_PLAIN_ERRORS = (
+    duckdb.BinderException,
+    duckdb.CatalogException,
+    duckdb.ConnectionException,
+    duckdb.DependencyException,
+    duckdb.InterruptException,
+    duckdb.IOException,
+    duckdb.OutOfMemoryException,
+    duckdb.PermissionException,
+)
+_HERE = "database_name = current_database()"
+_THIS_TABLE = f"{_HERE} AND schema_name = $1 AND table_name = $2"
+_READ_ROWS = 32768
+
+
+class DuckDbTarget(Target):
+    stage = "temp.main._cdc_stage"
+    indexes_keys = False  # an index must fit in memory, and bars a column from being widened
+
+    def __init__(self, connect: Callable[[], duckdb.DuckDBPyConnection], lock_timeout: int = 60) -> None:
+        super().__init__(lock_timeout)
+        # One process at a time can have the file open.
+        waiting = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_message(match="(?s).*Could not set lock"),
+            wait=tenacity.wait_random_exponential(0.05, max=2),
+            stop=tenacity.stop_after_delay(lock_timeout),
+            reraise=True,
+        )
+        with _translated():
+            self._connection = waiting(connect)
+        ((self._database,),) = self.execute("SELECT current_database()")
+
+    def _execute(self, text: str, values: Sequence[str | int]) -> list[tuple[Any, ...]]:
+        with _translated():
+            return self._connection.execute(text, values).fetchall()
+
+    def _interrupt(self) -> None:
+        self._connection.interrupt()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def quote_schema(self, schema: str) -> str:
+        # A schema may have the name of the database.
+        return f"{self.quote(self._database)}.{self.quote(schema)}"
+
+    def schemas(self) -> list[str]:
+        return [name for (name,) in self.execute(f"SELECT schema_name FROM duckdb_schemas() WHERE {_HERE}")]
+
+    def tables(self) -> list[TableName]:
+        rows = self.execute(f"SELECT schema_name, table_name FROM duckdb_tables() WHERE {_HERE}")
+        return [TableName(*row) for row in rows]
+
+    def describe(self, table: TableName) -> ExistingTable:
+        found = ExistingTable([])
+        for name, declared, nullable, _, default, _ in self.execute(f"DESCRIBE {self.qualified(table)}"):
+            found.columns.append(ExistingColumn(_column(name, declared), declared, nullable == "NO" and not default))
+        for name, kind, columns in self.execute(
+            "SELECT constraint_name, constraint_type, constraint_column_names FROM duckdb_constraints() "
+            f"WHERE {_HERE} AND schema_name = $1 AND (table_name = $2 OR referenced_table = $2)",
+            *table,
+        ):
+            if kind == "FOREIGN KEY":
+                found.foreign_keys.append(name)
+            elif kind in ("PRIMARY KEY", "UNIQUE") and not found.foreign_keys:
+                found.unique[name] = columns
+        for name, expressions in self.execute(
+            f"SELECT index_name, expressions::VARCHAR[] FROM duckdb_indexes() WHERE {_THIS_TABLE} AND is_unique", *table
+        ):
+            found.unique[name] = [expression.strip('"') for expression in expressions]
+        return found
+
+    def declare(self, column: Column) -> str:
+        return f"DECIMAL({column.precision}, {column.scale})" if column.type == "decimal" else _TYPES[column.type]
+
+    def compares_loosely(self, table: TableName, slot: Slot) -> bool:
+        if slot.held.type != "nvarchar":
+            return False
+        # The catalog does not show a collation, so see what it does: with case, with an accent, with its two forms.
+        value = f"coalesce((SELECT {self.quote(slot.held.name)} FROM {self.qualified(table)} LIMIT 0), $1)"
+        return any(
+            self.execute(f"SELECT {value} = $2", *pair) == [(True,)]
+            for pair in (("e", "E"), ("e", "\u00e9"), ("e\u0301", "\u00e9"))
+        )
+
+    def identical(self, column: Column, left: str, right: str) -> str:
+        form = "encode({})" if column.type.endswith("char") else "{}"  # whatever its collation
+        return super().identical(column, form.format(left), form.format(right))
+
+    def load(self, table: str, slots: Sequence[Slot], rows: pa.Table) -> None:
+        names = ", ".join(self.quote(slot.held.name) for slot in slots)
+        self._connection.register("_cdc_rows", rows.select([slot.wanted.name for slot in slots]))
+        self.execute(f"INSERT INTO {table} ({names}) SELECT * FROM _cdc_rows")
+        self._connection.unregister("_cdc_rows")
+
+    def select(self, table: TableName, slots: Sequence[Slot], schema: pa.Schema, where: str) -> Iterator[pa.Table]:
+        forms = {"uniqueidentifier": "upper({}::VARCHAR)"}
+        listed = ", ".join(forms.get(slot.held.type, "{}").format(self.quote(slot.held.name)) for slot in slots)
+        with _translated():
+            query = self._connection.sql(f"SELECT {listed} FROM {self.qualified(table)} WHERE {where}")
+            for batch in query.arrow(_READ_ROWS):
+                yield pa.table(batch.columns, schema.names).cast(schema)
+
+
+def _column(name: str, declared: str) -> Column:
+    if match := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", declared):
+        return Column(name, "decimal", precision=int(match[1]), scale=int(match[2]))
+    kind = _KINDS.get(declared, "unknown")
+    return Column(name, kind, length=MAX, scale=6 if "time" in kind else 0)
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise _translation(error) from None
+
+
+def _translation(error: duckdb.Error) -> CdcError:
+    text = str(error).partition("\n")[0]
+    if isinstance(error, duckdb.TransactionException) and re.search("(?i)conflict|duplicate key|another", text):
+        return ConflictError("Another transaction wrote the same rows of the DuckDB database first. Retry.")
+    if isinstance(error, duckdb.ConstraintException):
+        if match := re.match(r"Constraint Error: NOT NULL constraint failed: .*\.(.*)", text):
+            return TargetRefusedError(cannot_hold(match[1], "NULL, where the column is NOT NULL"))
+        if "duplicate key" in text.lower():
+            return DuplicateKeyError(f"DuckDB found two rows with one key. {WITHHELD}")
+    if isinstance(error, _PLAIN_ERRORS) or re.search("CHECK constraint failed|read-only mode", text):
+        return TargetError(f"DuckDB failed: {text}")
+    return TargetError(f"DuckDB failed with {type(error).__name__}. {WITHHELD}")

@@ -1,0 +1,136 @@
+"""Decide how a target's table must change to take a layout, and refuse what cannot be done safely."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+
+from airflow_provider_cdc.columns import NANOSECONDS, Column, Layout
+from airflow_provider_cdc.exceptions import TargetRefusedError
+from airflow_provider_cdc.tables import TableName
+from airflow_provider_cdc.targets.base import ExistingColumn, ExistingTable, Target
+from airflow_provider_cdc.targets.names import collisions, spelling
+from airflow_provider_cdc.targets.strategies import DELETED, OWN_COLUMNS, VERSION, Strategy, strategy_of
+from airflow_provider_cdc.targets.types import Slot, holds
+
+_START_AFRESH = "drop the table so that it is made anew, or choose another with Table(target=)"
+
+
+class Shape:
+    """A table as it will be. ``take`` plans and changes nothing; ``alter`` and ``add_key`` carry the plan out."""
+
+    def __init__(self, target: Target, table: TableName, strategy: Strategy, *, exists: bool) -> None:
+        self.target, self.table, self.strategy = target, table, strategy
+        self._existing = target.describe(table) if exists else ExistingTable([])
+        self._columns = {each.column.name: each for each in self._existing.columns}
+        self._steps: list[Callable[[], object]] = []
+        self._fills: list[str] = []
+        self._key: list[str] = []
+
+    def take(self, layout: Layout, previous: Layout | None, *, replacing: bool) -> list[Slot]:
+        """Plan for rows of ``layout``, in a table whose last rows had the ``previous`` one."""
+        own = [Slot(column, column, column is VERSION) for column in OWN_COLUMNS[self.strategy]]
+        slots = [self._named(slot) for slot in (*self.target.slots(layout), *own)]
+        for group in collisions((slot.wanted.name, slot.held.name) for slot in slots):
+            raise self._refusal(
+                f"columns {' and '.join(group)} would share one name. Leave one out with Table(exclude_columns=)."
+            )
+        if self._key and set(self._key) != {slot.held.name for slot in slots if slot.is_key}:
+            raise self._refusal("the source's key changed within these batches. Prune the feed, then apply again.")
+        self._key = [slot.held.name for slot in slots if slot.is_key]
+        if not self._columns:
+            self._create([slot.held for slot in slots])
+        elif problems := list(self._hazards(slots)):
+            raise self._refusal(" Also, ".join(problems))
+        before = {slot.wanted.name: slot.wanted for slot in self.target.slots(previous)} if previous else {}
+        emptied = replacing and self.strategy == "mirror"
+        slots = [self._fitted(slot, before.get(slot.wanted.name), emptied) for slot in slots]
+        return slots[: len(slots) - len(own)]
+
+    def alter(self) -> None:
+        for step in self._steps:
+            step()
+        if self._fills:
+            self.target.execute(f"UPDATE {self.target.qualified(self.table)} SET {', '.join(self._fills)}")
+
+    def add_key(self) -> None:
+        """Index an adopted table that has no key. This comes last, when a snapshot has replaced any duplicates."""
+        if self._existing.columns and self.target.indexes_keys and not self._existing.unique:
+            listed = ", ".join(map(self.target.quote, self._key))
+            self.target.execute(f"ALTER TABLE {self.target.qualified(self.table)} ADD UNIQUE ({listed})")
+
+    def _named(self, slot: Slot) -> Slot:
+        name = spelling(self.target.fit(slot.held.name), self._columns)
+        return replace(slot, held=msgspec.structs.replace(slot.held, name=name))
+
+    def _create(self, columns: list[Column]) -> None:
+        key = self._key if self.target.indexes_keys else ()
+        self._steps.append(partial(self.target.create_table, self.table, columns, key))
+        for column in columns:
+            self._note(column)
+
+    def _hazards(self, slots: list[Slot]) -> Iterator[str]:
+        written = {slot.held.name for slot in slots}
+        if (kept := strategy_of(set(self._columns))) not in ("mirror", self.strategy):
+            yield f"it is kept with strategy={kept!r}. Use that strategy, {_START_AFRESH}."
+            return
+        for name in self._existing.foreign_keys:
+            yield f"foreign key {name} could be violated, since changes are not replayed in their order. Drop it."
+        for name, columns in self._existing.unique.items():
+            if not set(self._key) <= set(columns):
+                yield (
+                    f"unique index {name} could be violated, since rows are matched by ({', '.join(self._key)}). "
+                    "Drop it or make it non-unique. To match rows by its columns, extract with Table(key=)."
+                )
+        for name, each in self._columns.items():
+            if each.required and name not in written:
+                yield f"column {name} is NOT NULL and the feed has no values for it. Allow NULL or give it a default."
+            if name in written and (each.generated or (each.identity and name not in self._key)):
+                yield f"column {name} generates its own values. Make it a plain column."
+
+    def _fitted(self, slot: Slot, before: Column | None, emptied: bool) -> Slot:
+        if (existing := self._columns.get(slot.held.name)) is None:
+            return self._added(slot, emptied)
+        held = existing.column
+        if holds(held, slot.wanted):
+            slot = replace(slot, held=held)
+            if slot.is_key and existing in self._existing.columns and self.target.compares_loosely(self.table, slot):
+                raise self._refusal(
+                    f"key column {held.name} has a looser collation than the source's, so different keys could "
+                    f"overwrite each other. Give it an exact collation, {_START_AFRESH}."
+                )
+            return slot
+        source_changed = before is not None and holds(held, before)
+        if source_changed and holds(slot.wanted, held):
+            self._steps.append(partial(self.target.retype, self.table, self._note(slot.held)))
+            return slot
+        if source_changed and emptied and not slot.is_key:
+            self._change(f"DROP COLUMN {self.target.quote(held.name)}")
+            return self._added(slot, emptied)
+        raise self._refusal(
+            f"column {held.name} is {existing.declared}, which cannot hold every value of the source. "
+            f"Alter it to {self.target.declare(slot.wanted)}, {_START_AFRESH}."
+        )
+
+    def _added(self, slot: Slot, emptied: bool) -> Slot:
+        name, quote = slot.held.name, self.target.quote
+        time = spelling(name.removesuffix(NANOSECONDS), self._columns)
+        if name in (DELETED.name, VERSION.name):
+            self._fills.append(f"{name} = '{int(name == VERSION.name)}'")
+        elif time in self._columns and not emptied:  # it gained its seventh digit
+            self._fills.append(f"{quote(name)} = CASE WHEN {quote(time)} IS NOT NULL THEN 0 END")
+        elif slot.is_key and not emptied:
+            raise self._refusal(f"it lacks key column {name}. Add and fill that column, {_START_AFRESH}.")
+        self._change(f"ADD {self.target.definitions([self._note(slot.held)])}")
+        return slot
+
+    def _change(self, how: str) -> None:
+        self._steps.append(partial(self.target.execute, f"ALTER TABLE {self.target.qualified(self.table)} {how}"))
+
+    def _note(self, column: Column) -> Column:
+        self._columns[column.name] = ExistingColumn(column, self.target.declare(column))
+        return column
+
+    def _refusal(self, why: str) -> TargetRefusedError:
+        return TargetRefusedError(f"Cannot apply to {self.table}: {why}")

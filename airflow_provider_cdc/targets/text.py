@@ -1,0 +1,36 @@
+"""Arrow values as text and back, for the databases that load text. No Python object is made per row."""
+
+import binascii
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+
+def joined(*parts: pa.Array | str) -> pa.Array:
+    """Each row's parts end to end; NULL if any of them is."""
+    texts = [pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, "")]
+    return pc.binary_join_element_wise(*texts)
+
+
+def contents(values: pa.Array) -> tuple[NDArray[np.int64], memoryview]:
+    """Where each large string or binary value starts, and their bytes end to end."""
+    _, offsets, data = values.buffers()
+    starts = np.frombuffer(offsets, np.int64, len(values) + 1, values.offset * 8)
+    return starts - starts[0], memoryview(data or b"")[starts[0] : starts[-1]]
+
+
+def to_hex(values: pa.Array) -> pa.Array:
+    starts, data = contents(values.cast(pa.large_binary()))
+    return _like(values, pa.large_string(), starts * 2, binascii.hexlify(data))
+
+
+def from_hex(values: pa.Array) -> pa.Array:
+    starts, data = contents(values)
+    return _like(values, pa.large_binary(), starts // 2, binascii.unhexlify(data))
+
+
+def _like(values: pa.Array, kind: pa.DataType, starts: NDArray[np.int64], data: bytes) -> pa.Array:
+    whole = pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(starts), pa.py_buffer(data)])
+    return pc.if_else(pc.is_valid(values), whole, None)

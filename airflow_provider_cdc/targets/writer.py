@@ -1,0 +1,156 @@
+"""Write rows to a target's table, a few set-based statements at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_provider_cdc.columns import Column
+from airflow_provider_cdc.exceptions import TargetRefusedError
+from airflow_provider_cdc.rows import OP
+from airflow_provider_cdc.tables import TableName
+from airflow_provider_cdc.targets.base import Target, cannot_hold
+from airflow_provider_cdc.targets.strategies import (
+    DELETED,
+    FROM_LSN,
+    LIVE,
+    VALID_FROM,
+    VALID_TO,
+    VERSION,
+    Strategy,
+)
+from airflow_provider_cdc.targets.types import Slot
+
+SEQUENCE = Column("_cdc_sequence", "bigint")
+_GONE, _STAYS = f"s.{DELETED.name} = '1'", f"s.{DELETED.name} = '0'"
+_FROM, _TO = VALID_FROM.name, VALID_TO.name
+
+
+class Writer:
+    """Works inside the caller's transaction. In its SQL the table is ``t``, and the staged rows are ``s``."""
+
+    def __init__(self, target: Target, table: TableName, slots: Sequence[Slot]) -> None:
+        self.target, self.table, self.slots = target, table, slots
+        self.rows = 0
+        self._sql = target.qualified(table)
+        self._names = [target.quote(slot.held.name) for slot in slots]
+        self._keys = [name for name, slot in zip(self._names, slots, strict=True) if slot.is_key]
+        self._same_key = " AND ".join(f"t.{name} = s.{name}" for name in self._keys)
+
+    def replace(self, pieces: Iterable[pa.Table], strategy: Strategy) -> None:
+        if strategy == "mirror":
+            # Unlike TRUNCATE, this leaves readers the old rows until the commit.
+            self.target.execute(f"DELETE FROM {self._sql}")
+            self._load(self._sql, self.slots, pieces)
+            return
+        with self._staged(pieces):
+            absent = f"NOT EXISTS (SELECT 1 FROM {self.target.stage} AS s WHERE {self._same_key})"
+            live = f"t.{LIVE[strategy]} AND {absent}"
+            self.target.update(self.table, f"{DELETED.name} = '1'", "(SELECT 1 AS one)", live)
+            self._upsert([DELETED.name])
+
+    def merge(self, pieces: Iterable[pa.Table], strategy: Strategy) -> None:
+        """Apply one row per key. Deletes go first, since a collation may take 'k' and 'K' for the same row."""
+        with self._staged(pieces):
+            gone = f"{self._same_key} AND {_GONE}"
+            if strategy == "mirror":
+                self.target.delete(self.table, self.target.stage, gone)
+                self._upsert([])
+            else:
+                self.target.update(self.table, f"{DELETED.name} = '1'", self.target.stage, gone)
+                self._upsert([DELETED.name])
+
+    def add_versions(self, pieces: Iterable[pa.Table]) -> None:
+        """Apply changes in order. Each ends its key's current version, and all but deletes begin the next."""
+        with self._staged(pieces, FROM_LSN, VALID_FROM, SEQUENCE):
+            keys = ", ".join(self._keys)
+            first = f"(SELECT {keys}, MIN({_FROM}) AS {_FROM} FROM {self.target.stage} GROUP BY {keys})"
+            self._end_versions(first, self._same_key)
+            self._begin_versions("1 = 1")
+
+    def replace_versions(self, pieces: Iterable[pa.Table], taken_at: str) -> None:
+        """Apply a snapshot. A row that it finds unchanged keeps its version."""
+        with self._staged(pieces, FROM_LSN, VALID_FROM, SEQUENCE):
+            unchanged = " AND ".join(
+                self.target.identical(slot.held, f"t.{name}", f"n.{name}")
+                for name, slot in zip(self._names, self.slots, strict=True)
+            )
+            same_key = " AND ".join(f"t.{name} = n.{name}" for name in self._keys)
+            self._end_versions(
+                f"(SELECT CAST('{taken_at}' AS {self.target.declare(VALID_FROM)}) AS {_FROM})",
+                f"NOT EXISTS (SELECT 1 FROM {self.target.stage} AS n WHERE {same_key} AND {unchanged})",
+            )
+            current = f"SELECT 1 FROM {self._sql} AS t WHERE {self._same_key} AND t.{LIVE['history']}"
+            self._begin_versions(f"NOT EXISTS ({current})")
+
+    def _upsert(self, own: list[str]) -> None:
+        names = [*self._names, *own]
+        # Keys that match can still differ, in letter case or offset, where the collation is the source's.
+        fixed = {
+            name
+            for name, slot in zip(self._names, self.slots, strict=True)
+            if slot.is_key and not (slot.wanted.collation or slot.folded)
+        }
+        if assignments := ", ".join(f"{name} = s.{name}" for name in names if name not in fixed):
+            self.target.update(self.table, assignments, self.target.stage, f"{self._same_key} AND {_STAYS}")
+        self.target.insert(
+            self.table,
+            names,
+            f"SELECT {', '.join(names)} FROM {self.target.stage} AS s "
+            f"WHERE {_STAYS} AND NOT EXISTS (SELECT 1 FROM {self._sql} AS t WHERE {self._same_key})",
+        )
+
+    def _end_versions(self, source: str, condition: str) -> None:
+        ends = f"{_TO} = {_later(f's.{_FROM}', f't.{_FROM}')}"
+        self.target.update(self.table, ends, source, f"t.{LIVE['history']} AND {condition}")
+
+    def _begin_versions(self, condition: str) -> None:
+        stage, keys = self.target.stage, ", ".join(self._keys)
+        in_order = f"OVER (PARTITION BY {', '.join(f's.{name}' for name in self._keys)} ORDER BY s.{SEQUENCE.name})"
+        earlier = (
+            f"SELECT {keys}, MAX({VERSION.name}) AS {VERSION.name}, MAX({_TO}) AS {_TO} FROM {self._sql} AS t "
+            f"WHERE EXISTS (SELECT 1 FROM {stage} AS s WHERE {self._same_key}) GROUP BY {keys}"
+        )
+        self.target.insert(
+            self.table,
+            [*self._names, FROM_LSN.name, VERSION.name, _FROM, _TO],
+            f"SELECT {', '.join(f's.{name}' for name in self._names)}, s.{FROM_LSN.name}, "
+            f"COALESCE(t.{VERSION.name}, 0) + ROW_NUMBER() {in_order}, "
+            f"{_later(f's.{_FROM}', f't.{_TO}')}, {_later(f's.{_TO}', f't.{_TO}')} "
+            f"FROM (SELECT s.*, LEAD(s.{_FROM}) {in_order} AS {_TO} FROM {stage} AS s) AS s "
+            f"LEFT JOIN ({earlier}) AS t ON {self._same_key} WHERE {_STAYS} AND {condition}",
+        )
+
+    @contextmanager
+    def _staged(self, pieces: Iterable[pa.Table], *more: Column) -> Iterator[None]:
+        slots = [*self.slots, *(Slot(column, column) for column in (DELETED, *more))]
+        self.target.create_stage(slot.held for slot in slots)
+        self._load(self.target.stage, slots, map(self._flagged, pieces))
+        self.target.analyze_stage()
+        yield
+        self.target.run_batch(f"DROP TABLE {self.target.stage}")
+
+    def _flagged(self, rows: pa.Table) -> pa.Table:
+        """A delete keeps only its key, so that a value which is on its way out cannot fail the apply."""
+        gone = pc.equal(rows[OP], "delete")
+        if pc.any(gone).as_py():
+            for slot in self.slots:
+                if not slot.is_key and slot.wanted.type.endswith("char"):
+                    index = rows.schema.get_field_index(slot.wanted.name)
+                    rows = rows.set_column(index, slot.wanted.name, pc.if_else(gone, None, rows[index]))
+        return rows.append_column(DELETED.name, gone)
+
+    def _load(self, table: str, slots: Sequence[Slot], pieces: Iterable[pa.Table]) -> None:
+        for rows in filter(len, pieces):
+            self.target.stop_if_cancelled()
+            for slot in slots:
+                if slot.is_key and rows[slot.wanted.name].null_count:
+                    raise TargetRefusedError(cannot_hold(slot.wanted.name, "NULL in a key"))
+            self.target.load(table, slots, rows)
+            self.rows += len(rows)
+
+
+def _later(time: str, floor: str) -> str:
+    """``time``, but not before ``floor``. A NULL floor is no floor."""
+    return f"CASE WHEN {time} < {floor} THEN {floor} ELSE {time} END"
