@@ -18,6 +18,11 @@ _LIST_ITEM = re.compile(r'(?:\[(?:[^\]]|\]\])*\]|"(?:[^"]|"")*"|[^,\n])+')
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ]+(\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?")
 
 
+def is_blank(value: object) -> bool:
+    """Whether an argument was left out, as a template renders an empty DAG param."""
+    return str(value).strip() in ("", "None", "[]")
+
+
 def as_choice(argument: str, value: object, choices: Sequence[_Word]) -> _Word:
     word = " ".join(str(value).lower().split())
     for choice in choices:

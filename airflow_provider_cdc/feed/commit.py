@@ -83,17 +83,30 @@ class Base(_Record, frozen=True):
     through: int
 
 
-class ClaimEntry(_Record, frozen=True):
-    """What a consumer is loading. Ack makes ``positions`` the consumer's own."""
+class ClaimedEntry(_Record, frozen=True):
+    """One table of a claim. Ack makes ``position`` the consumer's own."""
 
-    id: str
+    layout: str
+    replace: bool
+    position: int
+    files: tuple[DataFile, ...]
+
+
+class ClaimEntry(_Record, frozen=True):
+    """What a consumer is loading."""
+
+    number: int  # the commit that opened it
     run: str
-    positions: dict[str, int]
+    folder: str
+    tables: dict[str, ClaimedEntry]
 
 
 class Consumer(_Record, frozen=True):
     positions: dict[str, int] = {}  # for each table, the commit of the last batch that the consumer has finished
+    patterns: tuple[str, ...] = ()  # pruning also waits for it at tables that match and join the feed later
+    version: int = 0  # the commit that last touched it. Work that began on another version does not count.
     claim: ClaimEntry | None = None
+    is_target: bool = False  # its positions here are a copy of those that it keeps itself
 
 
 class Commit(msgspec.Struct):

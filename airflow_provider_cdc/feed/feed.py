@@ -1,11 +1,13 @@
 """Reading a feed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_provider_cdc.exceptions import ConfigurationError, FeedError
+from airflow_provider_cdc.feed import claims, consumers
 from airflow_provider_cdc.feed.batch import Batch, Delta
 from airflow_provider_cdc.feed.commit import Commit
 from airflow_provider_cdc.feed.log import CommitLog
@@ -88,6 +90,18 @@ class Feed:
         if not delta.replace:
             rows = rows.filter(pc.not_equal(rows[OP], "delete"))
         return rows.select(delta.layout.schema.names)
+
+    def consume(self, name: str, tables: str | Iterable[str] = "*") -> AbstractContextManager[list[Batch]]:
+        """
+        ``with feed.consume(name) as batches:`` gives what consumer ``name`` has not finished, oldest first.
+
+        Its position moves only if the block succeeds, so a batch can come again.
+        """
+        return consumers.consume(self, name, tables)
+
+    def claimed(self, consumer: str, run_id: str) -> claims.Claim:
+        """What ``CdcClaimOperator`` claimed in this DAG run. It fails once the claim is no longer open."""
+        return claims.claimed(self, consumer, run_id)
 
     def _newest_first(self, table: str, after: int, head: Commit) -> Iterator[Batch]:
         name = self.table(table, at=head)

@@ -31,6 +31,13 @@ def write_files(storage: Storage, prefix: str, pieces: Iterable[pa.Table]) -> li
     return files
 
 
+def write_empty_file(storage: Storage, prefix: str, schema: pa.Schema) -> DataFile:
+    """For readers that need a file even when there are no rows."""
+    ((data, _),) = _encoded(iter([schema.empty_table()]))
+    storage.write(name := f"{prefix}-empty.parquet", data)
+    return DataFile(name, 0, data.size)
+
+
 def discard(storage: Storage, paths: Iterable[str]) -> None:
     """Remove files that no commit names. What cannot be removed now, pruning sweeps later."""
     with suppress(FeedError):

@@ -1,0 +1,231 @@
+"""
+Claims: what a consumer has not finished, netted into files that anyone's tasks can load before an ack.
+
+A run gets one claim, ever. Otherwise clearing its claim and ack tasks would pass rows that its load never saw.
+"""
+
+import hashlib
+import logging
+import posixpath
+import uuid
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from airflow_provider_cdc.columns import Layout
+from airflow_provider_cdc.exceptions import ClaimError, ConflictError
+from airflow_provider_cdc.feed.batch import Delta
+from airflow_provider_cdc.feed.commit import ClaimedEntry, ClaimEntry, Commit, Consumer
+from airflow_provider_cdc.feed.consumers import consumer_name, known_consumer, move, move_back, register
+from airflow_provider_cdc.feed.files import read_file, write_empty_file, write_files
+from airflow_provider_cdc.feed.log import CommitLog, layout_id
+from airflow_provider_cdc.feed.sweep import CLAIMS, sweep_claims
+from airflow_provider_cdc.rows import conform, row_schema
+
+if TYPE_CHECKING:
+    from airflow_provider_cdc.feed.feed import Feed
+
+log = logging.getLogger(__name__)
+_ACK = "ack"
+_NOTHING = 0  # in place of a claim's number, for a run that found nothing to claim
+
+
+@dataclass(frozen=True)
+class ClaimedTable:
+    """One row per key. With ``replace`` they are the whole table. Otherwise apply deletes, then upsert the rest."""
+
+    table: str
+    entry: ClaimedEntry = field(repr=False)
+    log: CommitLog = field(repr=False, compare=False)
+
+    @property
+    def replace(self) -> bool:
+        return self.entry.replace
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.entry.files)
+
+    @property
+    def paths(self) -> list[str]:
+        """The Parquet files relative to the feed, as a warehouse's stage names them. There is at least one."""
+        return [file.path for file in self.entry.files]
+
+    @property
+    def files(self) -> list[str]:
+        """The same files as full paths or URLs."""
+        return [self.log.storage.url(path) for path in self.paths]
+
+    @property
+    def layout(self) -> Layout:
+        return self.log.layout(self.entry.layout)
+
+    @property
+    def key(self) -> list[str]:
+        return self.layout.key_fields
+
+    @property
+    def columns(self) -> list[str]:
+        """The fields of ``schema`` without the ``_cdc_`` ones."""
+        return list(self.layout.schema.names)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return row_schema(self.layout)
+
+    def stream(self) -> Iterator[pa.Table]:
+        for file in self.entry.files:
+            yield from (conform(piece, self.schema) for piece in read_file(self.log.storage, file))
+
+    def to_arrow(self) -> pa.Table:
+        return pa.concat_tables([self.schema.empty_table(), *self.stream()])
+
+
+@dataclass(frozen=True)
+class Claim:
+    """``number`` rises from each claim to the next, so a target can refuse one that is older than its last."""
+
+    consumer: str
+    number: int
+    tables: dict[str, ClaimedTable]
+
+
+def claim(
+    feed: "Feed",
+    consumer: str,
+    run: str,
+    tables: str | Iterable[str] = "*",
+    is_running: Callable[[str], bool] = lambda run: False,
+) -> Claim | None:
+    """
+    Open the run's claim, or give the one that it holds. None if there is nothing for this run to load.
+
+    It takes over from another run that holds the consumer's claim, unless that one ``is_running``.
+    """
+    name, wanted, head = register(feed, consumer, tables)
+    entry = head.consumers[name].claim
+    if not entry or entry.run != run:
+        if _number_given(feed, name, run) is not None:
+            log.info("This run has had its claim. The next run gets whatever %r has not finished.", name)
+            return None
+        if entry and is_running(entry.run):
+            raise ConflictError(
+                f"Run {entry.run} holds the claim of consumer {name!r} and is still running. Retry when it has "
+                "ended, or mark it failed if it hangs. Set max_active_runs=1 to keep runs apart."
+            )
+        entry = _open(feed, name, run, wanted, head)
+    # The files of a claim that was taken over must be gone before newer rows are loaded.
+    sweep_claims(feed)
+    with suppress(FileExistsError):
+        feed.storage.create(_receipt(name, run), b"%d" % (entry.number if entry else _NOTHING))
+    return _described(feed, name, entry) if entry else None
+
+
+def claimed(feed: "Feed", consumer: str, run: str) -> Claim:
+    head = feed.head()
+    name = known_consumer(consumer, head)
+    entry = head.consumers[name].claim
+    if not entry or entry.run != run:
+        raise ClaimError(
+            f"Run {run} holds no open claim of consumer {name!r}. Either CdcClaimOperator has not run in it, or the "
+            "claim is closed and loading it again would overwrite newer rows. A new run loads what is left."
+        )
+    return _described(feed, name, entry)
+
+
+def ack(feed: "Feed", consumer: str, run: str) -> list[str]:
+    """Close the run's claim and remove its files. Safe to repeat. Gives the tables whose position has moved."""
+    name = consumer_name(consumer, feed.head())
+    number = _number_given(feed, name, run)
+    if number is None:
+        raise ClaimError(
+            f"Run {run} has claimed nothing for consumer {name!r}. "
+            "Put CdcClaimOperator before this task, with the same feed and consumer."
+        )
+    if number == _NOTHING:
+        return []
+    began = feed.log.read(number).consumers[name]
+    assert began.claim
+    ends = {table: claimed.position for table, claimed in began.claim.tables.items()}
+
+    def close(draft: Commit) -> None:
+        if not _is_open(draft, name, number):
+            raise ConflictError(f"The claim of consumer {name!r} was closed a moment ago. Retry.")
+        move(draft, name, ends if draft.consumers[name].version == number else {})
+        draft.consumers[name] = replace(draft.consumers[name], claim=None)
+
+    closing = _closing_commit(feed, name, number) or feed.log.append(_ACK, close)
+    if closing.operation != _ACK:
+        starts = {table: began.positions.get(table, 0) for table in ends}
+        feed.log.append("late ack", lambda draft: move_back(draft, name, starts))
+        raise ClaimError(
+            f"The claim of run {run} was taken over by a later run, or consumer {name!r} was dropped. This run's "
+            "load may have overwritten newer rows, so the next run loads its tables again from where it began."
+        )
+    sweep_claims(feed)
+    moved = [table for table, end in ends.items() if closing.consumers[name].positions.get(table) == end]
+    if (ends.keys() & closing.tables) - set(moved):
+        log.warning("Consumer %r was moved back during this load. The next run gets these rows again.", name)
+    return moved
+
+
+def _open(feed: "Feed", name: str, run: str, tables: list[str], head: Commit) -> ClaimEntry | None:
+    began = head.consumers[name]
+    deltas = [feed.delta(table, after=began.positions[table], at=head) for table in tables]
+    folder = f"{CLAIMS}/{began.version}-{uuid.uuid4().hex[:12]}"
+    written = {
+        delta.table: _write(feed, f"{folder}/{posixpath.basename(head.tables[delta.table].folder)}", delta)
+        for delta in deltas
+        if delta.batches
+    }
+    if not written:
+        return None
+
+    def change(draft: Commit) -> None:
+        now = draft.consumers.get(name)
+        if not now or now.version != began.version:
+            raise ConflictError(f"Another run used consumer {name!r} while this one wrote its claim. Retry.")
+        entry = ClaimEntry(draft.number, run, folder, written)
+        draft.consumers[name] = replace(now, claim=entry, version=draft.number)
+
+    return feed.log.append("claim", change).consumers[name].claim
+
+
+def _write(feed: "Feed", prefix: str, delta: Delta) -> ClaimedEntry:
+    # Even an empty table has a file, so that a load of it fails too once the claim is closed.
+    files = write_files(feed.storage, prefix, delta.stream()) or [write_empty_file(feed.storage, prefix, delta.schema)]
+    return ClaimedEntry(layout_id(delta.layout), delta.replace, delta.position, tuple(files))
+
+
+def _described(feed: "Feed", name: str, entry: ClaimEntry) -> Claim:
+    return Claim(name, entry.number, {table: ClaimedTable(table, e, feed.log) for table, e in entry.tables.items()})
+
+
+def _receipt(name: str, run: str) -> str:
+    return f"runs/{hashlib.sha256(repr((name.lower(), run)).encode()).hexdigest()[:32]}"
+
+
+def _number_given(feed: "Feed", name: str, run: str) -> int | None:
+    """The claim that the run was handed, however long ago."""
+    try:
+        return int(feed.storage.read(_receipt(name, run)))
+    except FileNotFoundError:
+        return None
+
+
+def _is_open(commit: Commit, name: str, number: int) -> bool:
+    entry = commit.consumers.get(name, Consumer()).claim
+    return entry is not None and entry.number == number
+
+
+def _closing_commit(feed: "Feed", name: str, number: int) -> Commit | None:
+    head = feed.head()
+    if _is_open(head, name, number):
+        return None
+    later = range(number, head.number + 1)
+    return feed.log.read(later[bisect_left(later, True, key=lambda n: not _is_open(feed.log.read(n), name, number))])
