@@ -1,9 +1,9 @@
 """The hook."""
 
-from airflow_provider_cdc.hooks.base import SourceHook
+from airflow_provider_cdc.hooks.enable import EnableHook
 
 
-class CdcHook(SourceHook):
+class CdcHook(EnableHook):
     """
     SQL Server's CDC procedures, functions and views as typed methods.
 

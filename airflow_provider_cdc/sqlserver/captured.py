@@ -34,7 +34,7 @@ class Definitions:
         self._tables = tables
         ids = {table.object_id for table in tables}
         change_tables = {i.object_id for i in bounds.instances.values() if i.source_object_id in ids}
-        self.columns = catalog.columns(client, ids | change_tables, cdc=True)
+        self.columns = catalog.columns(client, ids | change_tables, cdc=bool(change_tables))
         self.indexes = catalog.unique_indexes(client, ids)
 
     def instance(self, table: SourceTable, options: Table) -> CaptureInstance:
@@ -108,14 +108,15 @@ class Definitions:
     def _key_index(self, table: SourceTable, options: Table, instance: CaptureInstance) -> UniqueIndex | None:
         captures = self.captures(instance)
         own = {column.column.name: column for column in self.columns[table.object_id]}
-        sound = {
-            n for n, c in own.items() if not c.is_nullable and not c.is_computed and c.column.column_id in captures
-        }
+        sound = {n for n, c in own.items() if not (c.is_nullable or c.is_computed) and c.column.column_id in captures}
         usable = [index for index in self.indexes[table.object_id] if set(index.columns) <= sound]
         if options.key is None:
             usual = [index for index in usable if index.is_primary_key or index.name == instance.index_name]
             return min(usual, key=lambda index: index.name != instance.index_name, default=None)
-        key = find_columns(options.key, own, table.name)
+        return self.index_on(table, options.key, usable)
+
+    def index_on(self, table: SourceTable, typed: Sequence[str] | str, usable: Sequence[UniqueIndex]) -> UniqueIndex:
+        key = find_columns(typed, [column.column.name for column in self.columns[table.object_id]], table.name)
         for index in usable:
             if set(index.columns) == set(key):
                 return index

@@ -1,4 +1,4 @@
-"""Reading a source table along its key, in ranges. Only the server compares keys, so its order is the one that holds."""
+"""Reading a source table along its key, in ranges. Only the server compares keys, in its own order."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -27,7 +27,7 @@ def check_identity(origin: Origin, database: Database, table: SourceTable) -> No
         cause = (
             f"Database {database.name} has been restored, or is another server's, since {origin.table} was last read"
             if origin.database == database.name
-            else f"{origin.table} was read from database {origin.database}, and the connection now opens {database.name}"
+            else f"{origin.table} was read from database {origin.database}, and is now read from {database.name}"
         )
         raise SourceChangedError(f"{cause}, so the watermark is a position in another history. {REBUILD}")
     if origin.object_id != table.object_id:

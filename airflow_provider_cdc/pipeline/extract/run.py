@@ -74,7 +74,8 @@ class Extraction:
         self.report.head = self._log.head()
         states = self.report.head.tables if self.report.head else {}
         survey = Survey(self._client, self._settings, states, self.report.warn)
-        self._first_upper = self._first_upper or survey.bounds.max_lsn
+        upper = survey.bounds.max_lsn
+        self._first_upper = upper and min(upper, self._first_upper or upper)
         self.report.failures |= survey.failures
         planner = Planner(survey, self._settings, self._log, self.report.warn, self._first_upper)
         plans = []

@@ -1,0 +1,210 @@
+"""Bring a database's capture instances to what was asked for. A second run changes nothing."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from airflow_provider_cdc.arguments import as_list
+from airflow_provider_cdc.columns import MAX
+from airflow_provider_cdc.exceptions import CdcError, ConfigurationError, TransientError, combined
+from airflow_provider_cdc.feed import Feed
+from airflow_provider_cdc.sqlserver import catalog, enable
+from airflow_provider_cdc.sqlserver.captured import Definitions
+from airflow_provider_cdc.sqlserver.catalog import Bounds, CaptureInstance, Database, SourceTable
+from airflow_provider_cdc.sqlserver.client import Client
+from airflow_provider_cdc.sqlserver.enable import InstanceSettings
+from airflow_provider_cdc.sqlserver.selection import select
+from airflow_provider_cdc.tables import Table
+
+log = logging.getLogger(__name__)
+_LONGEST_INSTANCE_NAME = 100
+
+
+@dataclass
+class Changes:
+    """Capture instances are listed by name."""
+
+    database_changed: bool = False
+    created: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+            log.warning("%s", message)
+
+
+def enable_tables(
+    client: Client,
+    tables: Sequence[Table],
+    excluded: Sequence[Table],
+    settings: InstanceSettings,
+    evolve: bool = False,
+    feeds: Sequence[Feed] = (),
+) -> Changes:
+    database, bounds, chosen = _survey(client, tables, excluded)
+    if settings.capture_instance and len(chosen) > 1:
+        raise ConfigurationError("capture_instance names one instance. For several use Table(capture_instance=).")
+    enabler = _Enabler(client, Definitions(client, bounds, [table for table, _ in chosen]), evolve, feeds)
+    # Every name is checked before the first change.
+    wanted = [(table, enabler.settings_for(table, options, settings)) for table, options in chosen]
+    if not database.is_cdc_enabled:
+        enable.enable_database(client, database)
+        enabler.changes.database_changed = True
+    failures: dict[str, CdcError] = {}
+    for table, own in wanted:
+        try:
+            enabler.ensure(table, own)
+        except TransientError:
+            raise
+        except CdcError as error:
+            error.args = (f"Cannot enable CDC for {table.name}. {error}",)
+            failures[str(table.name)] = error
+    if failures:
+        raise combined(failures)
+    return enabler.changes
+
+
+def disable_tables(client: Client, tables: Sequence[Table], excluded: Sequence[Table], whole_database: bool) -> Changes:
+    database, bounds, chosen = _survey(client, tables, excluded)
+    changes = Changes()
+    for table, options in chosen:
+        for instance in bounds.instances_of(table.object_id):
+            if (options.capture_instance or instance.name).strip().lower() == instance.name.lower():
+                enable.disable_table(client, table.name, instance.name)
+                changes.dropped.append(instance.name)
+            else:
+                changes.unchanged.append(instance.name)
+    if whole_database and database.is_cdc_enabled:
+        enable.disable_database(client, database)
+        changes = Changes(database_changed=True, dropped=list(bounds.instances))
+    return changes
+
+
+def _survey(
+    client: Client, tables: Sequence[Table], excluded: Sequence[Table]
+) -> tuple[Database, Bounds, list[tuple[SourceTable, Table]]]:
+    database, known = catalog.database(client), catalog.tables(client)
+    selection = select(tables, excluded, known, database.name)
+    if selection.failures:
+        raise combined(selection.failures)
+    bounds = catalog.bounds(client) if database.is_cdc_enabled else Bounds(None, database.recovery_fork, {})
+    return database, bounds, [(known[name], options) for name, options in selection.tables.items()]
+
+
+class _Enabler:
+    def __init__(self, client: Client, definitions: Definitions, evolve: bool, feeds: Sequence[Feed]) -> None:
+        self.changes = Changes()
+        self._client, self._definitions, self._evolve, self._feeds = client, definitions, evolve, feeds
+        self._taken = {name.lower() for name in definitions.bounds.instances}
+
+    def settings_for(self, table: SourceTable, options: Table, common: InstanceSettings) -> InstanceSettings:
+        """A table's own options, as parameters of the procedure."""
+        indexes, index_name = self._definitions.indexes[table.object_id], common.index_name
+        if options.key is not None:
+            index_name = self._definitions.index_on(table, options.key, indexes).name
+        keys = [i for i in indexes if (i.name.lower() == index_name.lower() if index_name else i.is_primary_key)]
+        if options.columns is None and common.captured_column_list:
+            options = replace(options, columns=common.captured_column_list)
+        columns = None
+        if options.columns is not None or as_list(options.exclude_columns):
+            wanted = self._definitions.wanted(table, options, keys[0].columns if keys else ())
+            columns = tuple(column.column.name for column in wanted)
+        name = (options.capture_instance or common.capture_instance or "").strip() or None
+        return replace(common, capture_instance=name, index_name=index_name, captured_column_list=columns)
+
+    def ensure(self, table: SourceTable, settings: InstanceSettings) -> None:
+        instances = self._definitions.bounds.instances_of(table.object_id)
+        named = [i for i in instances if i.name.lower() == (settings.capture_instance or i.name).lower()]
+        if self._evolve and named:
+            self._evolve_table(table, instances, settings)
+        elif named:
+            self._keep(table, named[-1], settings)
+        else:
+            self._create(table, settings)
+
+    def _evolve_table(self, table: SourceTable, instances: list[CaptureInstance], settings: InstanceSettings) -> None:
+        if settings.capture_instance:
+            raise ConfigurationError("evolve=True names its capture instances itself. Leave capture_instance out.")
+        newest = instances[-1]
+        if len(instances) > 1 and self._feeds_have_left(instances[0], table):
+            enable.disable_table(self._client, table.name, instances[0].name)
+            self.changes.dropped.append(instances.pop(0).name)
+        if not self._missing(table, newest, settings):
+            self._keep(table, newest, settings)
+        elif len(instances) > 1:
+            self._keep(table, newest, settings)
+            self.changes.warn(
+                f"{table.name} has both capture instances that it can have. {instances[0].name} is dropped, to make "
+                "room, once every feed named in feeds= has moved on from it."
+            )
+        else:
+            given = {name: value for name, value in vars(settings).items() if value is not None}
+            self._create(table, replace(_settings_of(newest), **given))
+
+    def _feeds_have_left(self, instance: CaptureInstance, table: SourceTable) -> bool:
+        origins = [state.origin for feed in self._feeds for state in feed.head().tables.values()]
+        fork = self._definitions.bounds.recovery_fork
+        readers = [o for o in origins if (o.object_id, o.recovery_fork) == (table.object_id, fork)]
+        return bool(readers) and all(origin.capture_instance != instance.name for origin in readers)
+
+    def _missing(self, table: SourceTable, instance: CaptureInstance, settings: InstanceSettings) -> list[str]:
+        captures, listed = self._definitions.captures(instance), settings.captured_column_list
+        own = [c.column for c in self._definitions.columns[table.object_id] if not c.is_computed]
+        return [c.name for c in own if c.column_id not in captures and (listed is None or c.name in listed)]
+
+    def _keep(self, table: SourceTable, instance: CaptureInstance, settings: InstanceSettings) -> None:
+        self.changes.unchanged.append(instance.name)
+        actual = vars(_settings_of(instance))
+        differences = [
+            f"{name} is {actual[name]!r}, not {value!r}"
+            for name, value in vars(settings).items()
+            if name not in ("capture_instance", "captured_column_list") and value is not None
+            if str(value).lower() != str(actual[name]).lower()
+        ]
+        if missing := self._missing(table, instance, settings):
+            differences.append(f"it does not capture {', '.join(missing)} (evolve=True adds an instance that does)")
+        captured = [column.column.name for column in self._definitions.captures(instance).values()]
+        if extra := [name for name in captured if name not in (settings.captured_column_list or captured)]:
+            differences.append(f"it also captures {', '.join(extra)}")
+        if differences:
+            self.changes.warn(
+                f"Capture instance {instance.name} of {table.name} differs from what was asked: "
+                f"{'; '.join(differences)}. An instance cannot be altered, and was left as it is. "
+                "For other settings, add a second one with capture_instance=."
+            )
+
+    def _create(self, table: SourceTable, settings: InstanceSettings) -> None:
+        name = settings.capture_instance or self._free_name(table)
+        for warning in enable.enable_table(self._client, table.name, replace(settings, capture_instance=name)):
+            self.changes.warn(warning)
+        self._taken.add(name.lower())
+        self.changes.created.append(name)
+        columns = [column.column for column in self._definitions.columns[table.object_id]]
+        large = [c.name for c in columns if c.length == MAX or c.type in ("text", "ntext", "image", "xml")]
+        large = [name for name in large if name in (settings.captured_column_list or large)]
+        if large and (limit := enable.max_text_repl_size(self._client)) != -1:
+            self.changes.warn(
+                f"With CDC on, a write of more than {limit:,} bytes to {', '.join(large)} of {table.name} fails with "
+                "error 7139. Ask a DBA to run: EXEC sp_configure 'max text repl size', -1; RECONFIGURE;"
+            )
+
+    def _free_name(self, table: SourceTable) -> str:
+        """The server's own default, unless that is taken or too long."""
+        default = f"{table.name.schema}_{table.name.name}"
+        suffixes = itertools.chain([""], (f"_v{number}" for number in itertools.count(2)))
+        names = (default[: _LONGEST_INSTANCE_NAME - len(suffix)].rstrip() + suffix for suffix in suffixes)
+        return next(name for name in names if name.lower() not in self._taken)
+
+
+def _settings_of(instance: CaptureInstance) -> InstanceSettings:
+    return InstanceSettings(
+        role_name=instance.role_name,
+        supports_net_changes=instance.supports_net_changes,
+        index_name=instance.index_name,
+        filegroup_name=instance.filegroup_name,
+        allow_partition_switch=instance.partition_switch,
+    )
