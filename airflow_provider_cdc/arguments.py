@@ -12,7 +12,6 @@ import pendulum
 from airflow_provider_cdc.exceptions import ConfigurationError
 from airflow_provider_cdc.lsn import Lsn
 
-_T = TypeVar("_T")
 _Word = TypeVar("_Word", bound=str)
 _LIST_ITEM = re.compile(r'(?:\[(?:[^\]]|\]\])*\]|"(?:[^"]|"")*"|[^,\n])+')
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ]+(\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?")
@@ -54,7 +53,7 @@ def as_duration(argument: str, value: object) -> timedelta:
     return duration
 
 
-def as_list(value: "Iterable[_T] | _T | str | None") -> "list[_T | str]":
+def as_list(value: object) -> list[Any]:
     """A list, one item, comma-separated text, or a list that a template rendered as text."""
     if value is None:
         return []
@@ -65,8 +64,7 @@ def as_list(value: "Iterable[_T] | _T | str | None") -> "list[_T | str]":
             except (SyntaxError, ValueError):
                 raise ConfigurationError(f"{value!r} looks like a list, but is not a list of names.") from None
         return [item.strip() for item in _LIST_ITEM.findall(value) if item.strip()]
-    items: Any = value
-    return list(items) if isinstance(value, Iterable) and not isinstance(value, Mapping) else [items]
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, Mapping) else [value]
 
 
 def as_time(argument: str, value: object) -> pendulum.DateTime:

@@ -150,7 +150,7 @@ Tables: TypeAlias = str | Table | Iterable[str | Table | Mapping[str, Any]]
 
 
 def as_tables(tables: Tables | None) -> list[Table]:
-    items: list[Any] = as_list(tables)
+    items = as_list(tables)
     try:
         return [t if isinstance(t, Table) else Table(**t) if isinstance(t, Mapping) else Table(t) for t in items]
     except TypeError as error:

@@ -16,7 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from airflow_provider_cdc.exceptions import ConfigurationError, FeedStorageError
 
-Location: TypeAlias = "str | os.PathLike[str] | Any"  # Any: an ObjectStoragePath, which this layer cannot import
+Location: TypeAlias = Any  # a path, a URL, or an ObjectStoragePath, which this layer cannot import
 
 # Others, such as SFTP, look for the file and then write it, which lets two writers both succeed.
 _CREATES_EXCLUSIVELY = {"s3", "gs", "gcs", "abfs", "az", "memory"}
@@ -116,7 +116,7 @@ class Storage:
             yield
         except Exception as error:  # each store has error classes of its own
             expected = FileExistsError if action == "create" else () if action == "write" else FileNotFoundError
-            if isinstance(error, (FeedStorageError, expected)):  # type: ignore[arg-type]
+            if isinstance(error, (FeedStorageError, expected)):
                 raise
             full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             remedy = "Free some space there" if full else "Check that it is a folder or bucket that the worker may use"

@@ -6,7 +6,7 @@ Their modules import the layers below inside methods, so that parsing a DAG file
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import AirflowFailException, BaseOperator
@@ -20,11 +20,6 @@ if TYPE_CHECKING:
     from airflow_provider_cdc.hooks import CdcHook
 
 
-@cache
-def _without_retries(kind: type[CdcError]) -> type[CdcError]:
-    return type(kind.__name__, (kind, AirflowFailException), {"__module__": kind.__module__})
-
-
 @contextmanager
 def terminal_errors_fail() -> Iterator[None]:
     """Make Airflow skip its retries for an error that they cannot mend. The error keeps its class."""
@@ -33,7 +28,8 @@ def terminal_errors_fail() -> Iterator[None]:
     except CdcError as error:
         if not error.terminal or isinstance(error, AirflowFailException):
             raise
-        failure = _without_retries(type(error))(str(error))
+        kind = type(error)
+        failure = type(kind.__name__, (kind, AirflowFailException), {"__module__": kind.__module__})(str(error))
         vars(failure).update(vars(error))
         raise failure.with_traceback(error.__traceback__) from None
 
