@@ -1,9 +1,10 @@
 """The hook."""
 
 from airflow_provider_cdc.hooks.enable import EnableHook
+from airflow_provider_cdc.hooks.events import EventsHook
 
 
-class CdcHook(EnableHook):
+class CdcHook(EnableHook, EventsHook):
     """
     SQL Server's CDC procedures, functions and views as typed methods.
 

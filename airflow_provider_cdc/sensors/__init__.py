@@ -1,0 +1,5 @@
+"""Sensors. Each runs in poke, reschedule or deferrable mode."""
+
+from airflow_provider_cdc.sensors.cleanup import CdcCleanupSensor
+
+__all__ = ["CdcCleanupSensor"]
