@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -78,9 +78,27 @@ class Storage:
             try:
                 _write_durably(finished, data)
                 os.link(finished, path)
-                _sync_folder(path.parent)
+                _sync(path.parent)
             finally:
                 finished.unlink(missing_ok=True)
+
+    def publish(self, files: Mapping[str, Path]) -> None:
+        """Copy local files to these names. Each replaces what is there in one step, once all have arrived."""
+        hidden = {name: f"{posixpath.dirname(name)}/.{uuid.uuid4().hex}.tmp".lstrip("/") for name in files}
+        try:
+            for name, file in files.items():
+                with self._explained("write", name):
+                    self.fs.makedirs(posixpath.dirname(self._path(name)), exist_ok=True)
+                    self.fs.put_file(str(file), self._path(hidden[name]))
+                    if self.is_local:
+                        _sync(Path(self._path(hidden[name])))
+            for name in files:
+                with self._explained("write", name):
+                    self.fs.mv(self._path(hidden[name]), self._path(name))
+        except BaseException:
+            with suppress(FeedStorageError):
+                self.remove(hidden.values())
+            raise
 
     def remove(self, names: Iterable[str]) -> None:
         """Remove files or whole folders, if they exist."""
@@ -144,11 +162,11 @@ def _write_durably(path: Path, data: bytes | pa.Buffer) -> None:
         file.flush()
         os.fsync(file.fileno())
     for entry in (path, *new_folders):
-        _sync_folder(entry.parent)
+        _sync(entry.parent)
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

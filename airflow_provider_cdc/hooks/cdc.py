@@ -1,10 +1,11 @@
 """The hook."""
 
+from airflow_provider_cdc.hooks.changes import ChangesHook
 from airflow_provider_cdc.hooks.enable import EnableHook
 from airflow_provider_cdc.hooks.events import EventsHook
 
 
-class CdcHook(EnableHook, EventsHook):
+class CdcHook(ChangesHook, EnableHook, EventsHook):
     """
     SQL Server's CDC procedures, functions and views as typed methods.
 

@@ -1,12 +1,19 @@
 """Operators. They take arguments, call down, log and return a small summary."""
 
+from airflow_provider_cdc.operators.claim import CdcAckOperator, CdcClaimOperator
 from airflow_provider_cdc.operators.enable import CdcDisableOperator, CdcEnableOperator
 from airflow_provider_cdc.operators.events import CdcEventSessionOperator
+from airflow_provider_cdc.operators.export import CdcExportOperator
 from airflow_provider_cdc.operators.extract import CdcExtractOperator
+from airflow_provider_cdc.operators.feed_admin import CdcFeedAdminOperator
 
 __all__ = [
+    "CdcAckOperator",
+    "CdcClaimOperator",
     "CdcDisableOperator",
     "CdcEnableOperator",
     "CdcEventSessionOperator",
+    "CdcExportOperator",
     "CdcExtractOperator",
+    "CdcFeedAdminOperator",
 ]

@@ -12,7 +12,7 @@ from tzlocal.windows_tz import win_tz
 from airflow_provider_cdc.arguments import suggestion
 from airflow_provider_cdc.exceptions import ConfigurationError
 from airflow_provider_cdc.lsn import Lsn
-from airflow_provider_cdc.sqlserver.catalog import Database
+from airflow_provider_cdc.sqlserver.catalog import CaptureInstance, Database
 from airflow_provider_cdc.sqlserver.client import Client
 from airflow_provider_cdc.sqlserver.statement import Statement, Value
 
@@ -70,6 +70,15 @@ class Timeline:
         """When the commit at exactly this LSN happened."""
         times: list[datetime | None] = self.at([lsn])["utc"].to_pylist()
         return times[0] if times else None
+
+    def start_of(self, instance: CaptureInstance) -> datetime:
+        """The time from which the instance is sure to hold every change."""
+        entries = self.at([instance.start_lsn] if instance.start_lsn else []).to_pylist()
+        if not entries:  # it starts where it was created. Fold 1 is the later reading of a repeated hour.
+            return instance.create_date.replace(tzinfo=self.zone, fold=1).astimezone(UTC)
+        # Where cleanup has cut into a repeated hour, no time in the rest of it can be placed.
+        start: datetime = entries[0]["utc"] or entries[0]["local"].replace(tzinfo=self.zone) + _CLOCK_CHANGE
+        return start.astimezone(UTC)
 
     def first_at_or_after(self, moment: datetime) -> Lsn | None:
         """

@@ -1,6 +1,6 @@
 """Where a table that is new to the feed begins."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 from airflow_provider_cdc.arguments import as_position
 from airflow_provider_cdc.exceptions import ConfigurationError, RetentionGapError
@@ -35,8 +35,7 @@ def first_watermark(start: Start, source: CapturedTable, bounds: Bounds, timelin
     if start > utc_now(timeline.client):
         raise ConfigurationError(f"start_at {start} of {source.table.name} is in the future.")
     first = timeline.first_at_or_after(start)
-    # Fold 1 is the later reading of a repeated hour.
-    oldest = timeline.time_of(low) or source.instance.create_date.replace(tzinfo=timeline.zone, fold=1).astimezone(UTC)
+    oldest = timeline.start_of(source.instance)
     _require_history(source, start, oldest, start >= oldest)
     return max(first, low).previous() if first else now
 
