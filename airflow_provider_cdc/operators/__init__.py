@@ -1,5 +1,6 @@
 """Operators. They take arguments, call down, log and return a small summary."""
 
+from airflow_provider_cdc.operators.apply import CdcApplyOperator, table_asset
 from airflow_provider_cdc.operators.claim import CdcAckOperator, CdcClaimOperator
 from airflow_provider_cdc.operators.enable import CdcDisableOperator, CdcEnableOperator
 from airflow_provider_cdc.operators.events import CdcEventSessionOperator
@@ -9,6 +10,7 @@ from airflow_provider_cdc.operators.feed_admin import CdcFeedAdminOperator
 
 __all__ = [
     "CdcAckOperator",
+    "CdcApplyOperator",
     "CdcClaimOperator",
     "CdcDisableOperator",
     "CdcEnableOperator",
@@ -16,4 +18,5 @@ __all__ = [
     "CdcExportOperator",
     "CdcExtractOperator",
     "CdcFeedAdminOperator",
+    "table_asset",
 ]

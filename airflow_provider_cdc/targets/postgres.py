@@ -60,7 +60,8 @@ class PostgresTarget(Target):
         super().__init__(lock_timeout)
         # Local to each transaction, so that they also hold behind a connection pooler.
         self._settings = (
-            f"SET LOCAL lock_timeout = '{lock_timeout * 1000 or 1}ms'; SET LOCAL statement_timeout = '{query_timeout}s'; "
+            f"SET LOCAL lock_timeout = '{max(lock_timeout * 1000, 1)}ms'; "
+            f"SET LOCAL statement_timeout = '{query_timeout}s'; "
             "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3; "
             "SET LOCAL jit = off"
         )

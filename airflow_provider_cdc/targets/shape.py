@@ -37,7 +37,7 @@ class Shape:
                 f"columns {' and '.join(group)} would share one name. Leave one out with Table(exclude_columns=)."
             )
         if self._key and set(self._key) != {slot.held.name for slot in slots if slot.is_key}:
-            raise self._refusal("the source's key changed within these batches. Prune the feed, then apply again.")
+            raise self._refusal(f"the source's key has changed. Keep a copy of its history, then {_START_AFRESH}.")
         self._key = [slot.held.name for slot in slots if slot.is_key]
         if not self._columns:
             self._create([slot.held for slot in slots])

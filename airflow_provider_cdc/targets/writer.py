@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -69,8 +70,9 @@ class Writer:
             self._end_versions(first, self._same_key)
             self._begin_versions("1 = 1")
 
-    def replace_versions(self, pieces: Iterable[pa.Table], taken_at: str) -> None:
-        """Apply a snapshot. A row that it finds unchanged keeps its version."""
+    def replace_versions(self, pieces: Iterable[pa.Table], stored_at: datetime) -> None:
+        """Apply a snapshot. A row that it finds unchanged keeps its version. ``stored_at`` dates an empty one."""
+        stored = f"CAST('{stored_at.isoformat(' ', 'microseconds')}' AS {self.target.declare(VALID_FROM)})"
         with self._staged(pieces, FROM_LSN, VALID_FROM, SEQUENCE):
             unchanged = " AND ".join(
                 self.target.identical(slot.held, f"t.{name}", f"n.{name}")
@@ -78,7 +80,7 @@ class Writer:
             )
             same_key = " AND ".join(f"t.{name} = n.{name}" for name in self._keys)
             self._end_versions(
-                f"(SELECT CAST('{taken_at}' AS {self.target.declare(VALID_FROM)}) AS {_FROM})",
+                f"(SELECT COALESCE(MAX({_FROM}), {stored}) AS {_FROM} FROM {self.target.stage})",
                 f"NOT EXISTS (SELECT 1 FROM {self.target.stage} AS n WHERE {same_key} AND {unchanged})",
             )
             current = f"SELECT 1 FROM {self._sql} AS t WHERE {self._same_key} AND t.{LIVE['history']}"
