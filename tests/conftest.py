@@ -53,3 +53,31 @@ def airflow_db():
     from airflow.utils.db import initdb
 
     initdb()
+
+
+@pytest.fixture(scope="session")
+def postgres_port():
+    from tests.support.postgres import running_postgres
+
+    with running_postgres() as port:
+        yield port
+
+
+@pytest.fixture
+def make_warehouse(request, tmp_path, monkeypatch):
+    """Makes an empty target: ``postgres``, ``duckdb``, or ``sqlserver`` on a simulator of its own or on ``sim``."""
+    from tests.support import targets
+
+    def make(kind, **options):
+        if kind == "postgres":
+            return targets.Postgres(monkeypatch.setenv, request.getfixturevalue("postgres_port"))
+        if kind == "duckdb":
+            return targets.DuckDb(monkeypatch.setenv, tmp_path / "warehouse.duckdb")
+        return targets.SqlServer(monkeypatch.setenv, request.getfixturevalue("make_db")("reporting", **options))
+
+    return make
+
+
+@pytest.fixture(params=["postgres", "duckdb", "sqlserver"])
+def warehouse(request, make_warehouse):
+    return make_warehouse(request.param)
