@@ -12,6 +12,8 @@ import pendulum
 from airflow_provider_cdc.exceptions import ConfigurationError
 from airflow_provider_cdc.lsn import Lsn
 
+DEFAULT_SESSION = "airflow_cdc"  # the Extended Events session
+
 _Word = TypeVar("_Word", bound=str)
 _LIST_ITEM = re.compile(r'(?:\[(?:[^\]]|\]\])*\]|"(?:[^"]|"")*"|[^,\n])+')
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[T ]+(\d\d:\d\d(?::\d\d(?:\.\d+)?)?))? ?(Z|UTC|[+-]\d\d(?::?\d\d)?)?")

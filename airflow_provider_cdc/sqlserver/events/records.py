@@ -1,4 +1,4 @@
-"""Events as typed records. Their fields differ between builds: a missing one is None, an unknown one is in ``extra``."""
+"""Events as typed records. Fields differ between builds: a missing one is None, an unknown one is in ``extra``."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields

@@ -23,8 +23,6 @@ Action = Literal["start", "create", "stop", "drop"]
 ACTIONS: tuple[Action, ...] = ("start", "create", "stop", "drop")
 
 _UNKNOWN_EVENT, _EXISTS, _STOPPED, _STARTED = 25623, 25631, 25704, 25705
-# The server renders at most 4 MB of a ring buffer, and an event takes up to 4 KB as XML.
-_RING_BUFFER = "package0.ring_buffer (SET max_memory = 2048, max_events_limit = 1000)"
 _NOT_IDLE = "tran_count > 0 OR command_count > 0 OR (phase_number > 2 AND phase_number < 7)"
 
 
@@ -32,6 +30,7 @@ _NOT_IDLE = "tran_count > 0 OR command_count > 0 OR (phase_number > 2 AND phase_
 class Kind:
     event: str
     suffix: str
+    kept: int  # as many events as fit the 4 MB of XML that the server renders of a ring buffer
     predicate: str = ""
 
     def session(self, name: str) -> str:
@@ -43,8 +42,8 @@ class Kind:
         return name + self.suffix
 
 
-CLEANUP = Kind(CleanupEvent.name, "")
-SCANS = Kind(ScanEvent.name, "_scans", f" WHERE ({_NOT_IDLE})")
+CLEANUP = Kind(CleanupEvent.name, "", 1000)
+SCANS = Kind(ScanEvent.name, "_scans", 500, f" WHERE ({_NOT_IDLE})")
 KINDS = {"cleanup": CLEANUP, "scans": SCANS}
 
 
@@ -102,7 +101,7 @@ def manage(client: Client, action: Action, name: str, kind: Kind, filename: str 
 
 def _target(kind: Kind, filename: str | None) -> str:
     if not filename:
-        return _RING_BUFFER
+        return f"package0.ring_buffer (SET max_memory = 2048, max_events_limit = {kind.kept})"
     path = re.sub(r"(?i)\.xel$", "", filename.strip()) + f"{kind.suffix}.xel"
     # Event session statements take no parameters.
     return f"package0.event_file (SET filename = {Typed.of(path).literal}, max_file_size = 4, max_rollover_files = 5)"
