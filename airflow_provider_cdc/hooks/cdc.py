@@ -3,9 +3,11 @@
 from airflow_provider_cdc.hooks.changes import ChangesHook
 from airflow_provider_cdc.hooks.enable import EnableHook
 from airflow_provider_cdc.hooks.events import EventsHook
+from airflow_provider_cdc.hooks.health import HealthHook
+from airflow_provider_cdc.hooks.jobs import JobsHook
 
 
-class CdcHook(ChangesHook, EnableHook, EventsHook):
+class CdcHook(ChangesHook, EnableHook, EventsHook, JobsHook, HealthHook):
     """
     SQL Server's CDC procedures, functions and views as typed methods.
 

@@ -19,7 +19,6 @@ from airflow_provider_cdc.sqlserver.events import CleanupEvent, Events, cleanup_
 from airflow_provider_cdc.sqlserver.events.sessions import require_events
 
 _ROUNDING = timedelta(seconds=2)  # Agent drops the fractions of both a run's start and its duration
-_IDLE_ENTRY = timedelta(seconds=310)  # the timeline has an entry at least this often
 _RETRY = "The low watermark has moved all the same. Run the cleanup job again, or CdcCleanupOperator."
 
 
@@ -28,7 +27,7 @@ class CleanupProgress:
         self.server, self.since = server, since
         # In this order, so that a run which ends meanwhile is seen as still running, or with all of its events.
         self.activity = server.activity("cleanup")
-        self.has_history, self.outcome = self._history()
+        self.has_history, self.outcome = server.history("cleanup")
         self.now = server.clock.now
         self.events, self.no_events = self._events(session_name)
         self.runs = runs_of(server, self.events.records) if self.events else []
@@ -51,15 +50,6 @@ class CleanupProgress:
             return ended
         return Poll("No cleanup is running.", self._result("job" if self.activity else "watermark"))
 
-    def _history(self) -> tuple[bool, agent.Outcome | None]:
-        job = self.server.job("cleanup")
-        try:
-            if job and self.server.has_agent:
-                return True, agent.last_outcome(self.server.client, job.job_id)
-        except PermissionDeniedError:
-            pass
-        return False, None
-
     def _events(self, session_name: str) -> tuple[Events[CleanupEvent] | None, str]:
         try:
             require_events(self.server.database)
@@ -70,9 +60,8 @@ class CleanupProgress:
             return None, f" For progress and totals from events, ask a DBA for {grants.EVENTS}."
 
     def _is_running(self) -> bool:
-        if not (activity := self.activity) or activity.stopped or not (activity.requested or activity.started):
-            return False
-        return self.server.agent_is_running is not False  # an Agent that dies leaves its runs open
+        # An Agent that dies leaves its runs open.
+        return bool(self.activity and self.activity.is_open) and self.server.agent_is_running is not False
 
     def _by_job(self) -> Poll | None:
         if not (outcome := self.outcome):
@@ -120,7 +109,7 @@ class CleanupProgress:
         entry = oldest and oldest.start_lsn and capture.stamp_at_or_before(server.client, oldest.start_lsn)
         if not oldest or not entry or entry[0] != oldest.start_lsn:
             return None
-        ran_after = server.clock.utc(entry[1]) + retention - _IDLE_ENTRY
+        ran_after = server.clock.utc(entry[1]) + retention - capture.IDLE_ENTRY
         if not self.since <= ran_after <= self.now or self._left_over():
             return None
         return self._ended("watermark", None, None, None)

@@ -1,9 +1,13 @@
 """One look at a database's CDC. Each fact is read when first needed, and is None if the login may not read it."""
 
+from contextlib import suppress
 from datetime import timedelta
 from functools import cached_property
 from zoneinfo import ZoneInfo
 
+from airflow_provider_cdc.exceptions import ConfigurationError, PermissionDeniedError
+from airflow_provider_cdc.feed import Feed
+from airflow_provider_cdc.feed.commit import TableState
 from airflow_provider_cdc.sqlserver import agent, catalog, jobs, scans
 from airflow_provider_cdc.sqlserver.client import Client
 from airflow_provider_cdc.sqlserver.clock import Clock
@@ -65,6 +69,24 @@ class Server:
         """Read anew on each call."""
         job = self.job(job_type)
         return unless_denied(agent.activity, self.client, job.job_id) if job and self.has_agent else None
+
+    def history(self, job_type: JobType) -> tuple[bool, agent.Outcome | None]:
+        """Whether the job's history can be read, and its last finished run."""
+        job = self.job(job_type)
+        with suppress(PermissionDeniedError):
+            if job and self.has_agent:
+                return True, agent.last_outcome(self.client, job.job_id)
+        return False, None
+
+    def states_in(self, feed: Feed) -> dict[str, TableState]:
+        """The feed's tables that come from this database."""
+        states = {name: s for name, s in feed.head().tables.items() if s.origin.database == self.database.name}
+        if not states:
+            raise ConfigurationError(
+                f"The feed at {feed} has no table of database {self.database.name}. "
+                "Check the path and the connection, and that CdcExtractOperator has run."
+            )
+        return states
 
     def table_of(self, instance: catalog.CaptureInstance) -> str:
         return str(self.tables.get(instance.source_object_id, instance.name))

@@ -1,5 +1,6 @@
 """Sensors. Each runs in poke, reschedule or deferrable mode."""
 
+from airflow_provider_cdc.sensors.capture import CdcCaptureSensor, CdcChangesSensor
 from airflow_provider_cdc.sensors.cleanup import CdcCleanupSensor
 
-__all__ = ["CdcCleanupSensor"]
+__all__ = ["CdcCaptureSensor", "CdcChangesSensor", "CdcCleanupSensor"]

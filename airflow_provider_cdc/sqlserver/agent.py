@@ -29,6 +29,11 @@ class Activity:
     def is_running(self) -> bool:
         return self.started is not None and self.stopped is None
 
+    @property
+    def is_open(self) -> bool:
+        """Running, or about to."""
+        return bool(self.requested or self.started) and self.stopped is None
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -48,6 +53,11 @@ def is_running(client: Client, database: Database) -> bool | None:
     text = "SELECT status FROM sys.dm_server_services WHERE servicename LIKE N'SQL Server Agent%'"
     rows = unless_denied(lambda: client.rows(text))
     return rows[0]["status"] == _RUNNING if rows else None
+
+
+def is_reported_off(messages: list[str]) -> bool:
+    """With Agent off, the procedures succeed and only print this."""
+    return any("SQLServerAgent is not currently running" in message for message in messages)
 
 
 def activity(client: Client, job_id: str) -> Activity:

@@ -10,6 +10,7 @@ from airflow_provider_cdc.sqlserver.clock import Clock
 from airflow_provider_cdc.sqlserver.grants import unless_denied
 from airflow_provider_cdc.sqlserver.timeline import Timeline
 
+IDLE_ENTRY = timedelta(seconds=310)  # while capture runs, the timeline gets an entry at least this often
 _OUT_OF_ORDER = timedelta(milliseconds=10)  # neighbouring commits can be stamped a few ticks out of order
 _LOG_FLUSH = timedelta(seconds=1)  # a commit is stamped before it reaches the disk, where a scan can see it
 
@@ -37,6 +38,16 @@ def stamp_at_or_before(client: Client, lsn: Lsn) -> tuple[Lsn, datetime] | None:
 def stamp_after(client: Client, lsn: Lsn) -> tuple[Lsn, datetime] | None:
     """The oldest entry of the timeline above ``lsn``, with its local time."""
     return _entry(client, "start_lsn > @lsn ORDER BY start_lsn", lsn)
+
+
+def holds_log(client: Client) -> bool:
+    """Whether the log waited for capture at the last checkpoint."""
+    (row,) = client.rows("SELECT log_reuse_wait_desc AS reason FROM sys.databases WHERE name = DB_NAME()")
+    return bool(row["reason"] == "REPLICATION")
+
+
+def log_percent_used(client: Client) -> float:
+    return float(client.rows("SELECT used_log_space_in_percent AS used FROM sys.dm_db_log_space_usage")[0]["used"])
 
 
 def _entry(client: Client, which: str, lsn: Lsn) -> tuple[Lsn, datetime] | None:

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from airflow_provider_cdc.exceptions import UnsupportedError
+from airflow_provider_cdc.sqlserver.agent import is_reported_off
 from airflow_provider_cdc.sqlserver.catalog import Database
 from airflow_provider_cdc.sqlserver.client import Client
 from airflow_provider_cdc.sqlserver.statement import Statement
@@ -45,7 +46,7 @@ def enable_table(client: Client, table: TableName, settings: InstanceSettings) -
         given["captured_column_list"] = ", ".join(map(quote, settings.captured_column_list))
     call = Statement.call("sys.sp_cdc_enable_table", source_schema=table.schema, source_name=table.name, **given)
     messages = client.change(call).messages
-    return [_AGENT_OFF] if any("SQLServerAgent is not currently running" in message for message in messages) else []
+    return [_AGENT_OFF] if is_reported_off(messages) else []
 
 
 def disable_table(client: Client, table: TableName, capture_instance: str) -> None:

@@ -12,7 +12,8 @@ import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from airflow_provider_cdc.pipeline.waiting import Poll
 
 _T = TypeVar("_T")
+STALLED_AFTER = timedelta(minutes=15)  # three idle entries missed
 
 # Threads of our own, so that a server which hangs cannot use up those of other providers' triggers.
 # Few of them, since each competes with the event loop for the interpreter.
@@ -46,6 +48,8 @@ def feed_address(feed: object) -> str:
 class SourceTrigger(BaseTrigger):
     """Looks at the source every ``poke_interval`` seconds. It keeps nothing, so it can restart at any time."""
 
+    stored: ClassVar[tuple[str, ...]]  # the subclass's own arguments, which are JSON values
+
     def __init__(
         self,
         *,
@@ -65,16 +69,11 @@ class SourceTrigger(BaseTrigger):
         }
         self.poke_interval = poke_interval
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """The subclass's own, as JSON values."""
-        raise NotImplementedError
-
     def look(self, server: "Server") -> "Poll":
         raise NotImplementedError
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        kwargs = {**self.source, "poke_interval": self.poke_interval, **self.arguments}
+        kwargs = {**self.source, "poke_interval": self.poke_interval, **{n: getattr(self, n) for n in self.stored}}
         if secrets := list(_secrets(kwargs)):
             raise ConfigurationError(
                 f"Airflow stores and logs a trigger's arguments, and {secrets[0]} holds a secret. "

@@ -14,16 +14,14 @@ if TYPE_CHECKING:
 class CdcCleanupTrigger(SourceTrigger):
     """Takes the arguments of ``CdcCleanupSensor``, with ``since`` as ISO text and ``clear_for`` in seconds."""
 
+    stored = ("until", "since", "clear_for", "session_name")
+
     def __init__(self, *, until: str, since: str, clear_for: float, session_name: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.until = until
         self.since = since
         self.clear_for = clear_for
         self.session_name = session_name
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("until", "since", "clear_for", "session_name")}
 
     def look(self, server: "Server") -> "Poll":
         from airflow_provider_cdc.pipeline.cleanup_progress import CleanupProgress

@@ -1,0 +1,81 @@
+"""Which tables have changes that a feed, or a watcher, has not seen. Each costs one index seek."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+from airflow_provider_cdc.feed import Feed
+from airflow_provider_cdc.feed.commit import TableState
+from airflow_provider_cdc.lsn import Lsn
+from airflow_provider_cdc.pipeline.capture_progress import require_alive
+from airflow_provider_cdc.pipeline.server import Server
+from airflow_provider_cdc.pipeline.waiting import Poll
+from airflow_provider_cdc.sqlserver import capture
+from airflow_provider_cdc.sqlserver.catalog import CaptureInstance
+from airflow_provider_cdc.sqlserver.changes import Window, probe
+
+_USUAL_RETENTION = timedelta(days=3)
+
+
+def changed_tables(server: Server, after: Mapping[CaptureInstance, Lsn | None]) -> list[str]:
+    """The tables with a change above their LSN, up to ``server.bounds.max_lsn``. None means any change at all."""
+    if not (through := server.bounds.max_lsn):
+        return []
+    windows = [Window(instance, lsn or Lsn(bytes(10)), through) for instance, lsn in after.items()]
+    windows = [window for window in windows if window.after < through]
+    found = zip(windows, probe(server.client, windows), strict=True)
+    return sorted({server.table_of(window.instance) for window, rows in found if rows})
+
+
+def has_work(server: Server, feed: Feed, tables: list[str], stalled_after: timedelta | None) -> Poll:
+    """Whether an extract has anything to do. Besides changes, that is whatever waiting longer would make worse."""
+    instances = server.instances(tables)
+    head = feed.log.head()
+    states = server.states_in(feed) if head and head.tables else {}
+    ids = {instance.source_object_id for instance in instances}
+    watched = {name: state for name, state in states.items() if not tables or state.origin.object_id in ids}
+    new = ids - {state.origin.object_id for state in states.values()} if tables or not states else set()
+    reasons = {server.table_of(i): "not in the feed yet" for i in instances if i.source_object_id in new}
+    ages: dict[Lsn, timedelta] = {}
+    after: dict[CaptureInstance, Lsn | None] = {}
+    for name, state in watched.items():
+        lsn = state.watermark.lsn
+        after |= dict.fromkeys(server.bounds.instances_of(state.origin.object_id), lsn)
+        ages[lsn] = ages[lsn] if lsn in ages else watermark_age(server, lsn)  # most tables share one
+        if reason := broken(server, state) or _unfinished(server, state, ages[lsn]):
+            reasons[name] = reason
+    reasons = dict.fromkeys(changed_tables(server, after), "changed") | reasons
+    if not reasons:
+        return Poll(f"No table has changes beyond its watermark. Capture: {require_alive(server, stalled_after)}")
+    max_lsn = server.bounds.max_lsn
+    message = "; ".join(f"{table}: {reason}" for table, reason in sorted(reasons.items()))
+    return Poll(f"{message}.", {"tables": dict(sorted(reasons.items())), "max_lsn": max_lsn and str(max_lsn)})
+
+
+def broken(server: Server, state: TableState) -> str | None:
+    """Why the feed cannot read on from its watermark."""
+    instance = server.bounds.instances.get(state.origin.capture_instance)
+    if server.bounds.recovery_fork != state.origin.recovery_fork:
+        return "the database was restored"
+    if instance is None or instance.create_date != state.origin.instance_created:
+        # A newer instance that began in time takes over.
+        instance = next(iter(server.bounds.instances_of(state.origin.object_id)), None)
+        if not instance or not instance.start_lsn or instance.start_lsn > state.watermark.lsn.next():
+            return "its capture instance was dropped"
+    if instance.start_lsn and instance.start_lsn > state.watermark.lsn.next():
+        return "cleanup has passed its watermark"
+    return None
+
+
+def watermark_age(server: Server, watermark: Lsn) -> timedelta:
+    entry = capture.stamp_at_or_before(server.client, watermark) or capture.stamp_after(server.client, watermark)
+    return server.clock.age(entry[1]) if entry else timedelta(0)
+
+
+def _unfinished(server: Server, state: TableState, age: timedelta) -> str | None:
+    if state.snapshot or state.reload:
+        return "needs a snapshot"
+    # Only an extract moves a quiet table's watermark, and cleanup does not wait for it.
+    can_move = server.bounds.max_lsn and server.bounds.max_lsn > state.watermark.lsn
+    if can_move and age > (server.retention or _USUAL_RETENTION) / 2:
+        return "its watermark is half way to cleanup"
+    return None
