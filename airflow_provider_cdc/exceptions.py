@@ -67,6 +67,10 @@ class MismatchError(CdcError):
     """A copy of a table differs from the source."""
 
 
+class NotComparableError(CdcError):
+    """A copy cannot be compared with the source as things stand."""
+
+
 class CaptureBehindError(CdcError):
     """Capture has not yet reached the LSN or time that is needed."""
 

@@ -5,9 +5,7 @@ Keys compare as exact values, and a before image counts as a delete of its own k
 a key that is inserted and then deleted stays as a delete, since a snapshot may have seen it in between.
 """
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +13,7 @@ from numpy.typing import NDArray
 
 from airflow_provider_cdc.feed.commit import DataFile
 from airflow_provider_cdc.feed.files import discard, read_file, write_files
-from airflow_provider_cdc.feed.partitions import PARTITIONS, partition_numbers
+from airflow_provider_cdc.feed.partitions import Spill
 from airflow_provider_cdc.feed.storage import Storage
 from airflow_provider_cdc.rows import BEFORE_UPDATE, DELETE, INSERT, UPDATE, Codes, operation_codes, with_operations
 
@@ -29,61 +27,28 @@ class Netter:
 
     def __init__(self, key: Sequence[str]) -> None:
         self._key = list(key)
-        self._held: list[pa.Table] = []
-        self._held_bytes = self._rows = 0
+        self._keys = Spill([str(number) for number in range(len(key))], _KEY_BYTES)
         self._opens: list[Flags] = []
         self._closes: list[Flags] = []
-        self._spill: tuple[IO[bytes], pa.RecordBatchFileWriter] | None = None
 
     def add(self, rows: pa.Table, opens: Flags, closes: Flags) -> None:
         """``opens`` marks rows whose key did not exist just before, ``closes`` those whose key is gone just after."""
-        numbers = np.arange(self._rows, self._rows + len(rows))
-        keys = pa.table([*rows.select(self._key).columns, numbers], [*map(str, range(len(self._key))), "row"])
-        self._rows += len(rows)
+        numbers = np.arange(self._keys.rows, self._keys.rows + len(rows))
+        self._keys.add(pa.table([*rows.select(self._key).columns, numbers], [*self._keys.key, "row"]))
         self._opens.append(opens)
         self._closes.append(closes)
-        self._held.append(keys)
-        self._held_bytes += keys.get_total_buffer_size()
-        if self._held_bytes > _KEY_BYTES:
-            self._spill_held()
 
     def finish(self) -> tuple[Codes, Flags]:
         """Each row's net operation or DROPPED, and for the rows that stay, whether their key was new."""
         opens, closes = (np.concatenate([np.empty(0, np.bool_), *flags]) for flags in (self._opens, self._closes))
-        labels, new = np.zeros(self._rows, np.int8), np.zeros(self._rows, np.bool_)
-        for keys in self._partitions():
+        labels, new = np.zeros(self._keys.rows, np.int8), np.zeros(self._keys.rows, np.bool_)
+        for keys in self._keys.partitions():
             groups = keys.group_by(keys.column_names[:-1], use_threads=False)
             ends = groups.aggregate([("row", "min"), ("row", "max")])
             first, last = ends["row_min"].to_numpy(), ends["row_max"].to_numpy()
             new[last] = opens[first]
             labels[last] = np.where(closes[last], DELETE, np.where(opens[first], INSERT, UPDATE))
         return labels, new
-
-    def _spill_held(self) -> None:
-        keys = pa.concat_tables(self._held).combine_chunks().to_batches()[0]
-        self._held, self._held_bytes = [], 0
-        if not self._spill:
-            file = tempfile.TemporaryFile()  # noqa: SIM115 - it has no name, so even a killed task leaves nothing
-            self._spill = file, pa.ipc.new_file(file, keys.schema)
-        numbers = partition_numbers(keys.columns[:-1])
-        keys = keys.take(np.argsort(numbers, kind="stable"))
-        counts = np.bincount(numbers, minlength=PARTITIONS)
-        for end, count in zip(counts.cumsum(), counts, strict=True):
-            self._spill[1].write_batch(keys.slice(end - count, count))
-
-    def _partitions(self) -> Iterator[pa.Table]:
-        if not self._spill:
-            yield from [pa.concat_tables(self._held)] if self._held else []
-            return
-        if any(map(len, self._held)):
-            self._spill_held()
-        file, writer = self._spill
-        with file:
-            writer.close()
-            reader = pa.ipc.open_file(file)
-            for partition in range(PARTITIONS):
-                batches = range(partition, reader.num_record_batches, PARTITIONS)
-                yield pa.Table.from_batches(map(reader.get_batch, batches))
 
 
 def effects(pieces: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, Flags, Flags]]:

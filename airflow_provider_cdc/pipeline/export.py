@@ -40,7 +40,8 @@ def export(
     queries = [
         plan_query(lookup, definitions, table, options, filter_for(options), span, last) for table, options in chosen
     ]
-    summary, staged = {}, {}
+    summary = {}
+    staged: dict[str, Path] = {}
     with tempfile.TemporaryDirectory(prefix="cdc-export-") as folder:
         for query in queries:
             table = query.table.table.name

@@ -42,6 +42,7 @@ class Lookup:
         self.bounds = catalog.bounds(client)
         self.timeline = Timeline(client, server_zone(client, self.database))
         self._tables = catalog.tables(client)
+        self.by_id = {table.object_id: table for table in self._tables.values()}
 
     def tables(self, wanted: Sequence[Table]) -> list[tuple[SourceTable, Table]]:
         """A pattern matches only the tables that CDC is enabled for."""

@@ -24,6 +24,7 @@ class Scan:
 
     table: CapturedTable
     snapshot_isolation: bool
+    between: tuple[Any, Any] = (None, None)  # the least and greatest value to read of the first key column
 
     @property
     def can_resume(self) -> bool:
@@ -57,6 +58,11 @@ class Scan:
         if not index:
             return Statement(text, values)
         bounds = [self._bound(name, key, values) for name, key in (("after", after), ("through", through)) if key]
+        first = self.table.layout.key_columns[0]
+        for name, sign, value in zip(("least", "greatest"), (">=", "<="), self.between, strict=True):
+            if value is not None:
+                values[name] = _typed(first, {first.name: value})
+                bounds.append(f"{quote(first.name)} {sign} @{name}")
         where = f" WHERE {' AND '.join(bounds)}" if bounds else ""
         order = ", ".join(quote(c) + " DESC" * down for c, down in zip(index.columns, index.descending, strict=True))
         return Statement(f"{text}{where} ORDER BY {order}{skip}", values)
