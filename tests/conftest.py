@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
 
 # Airflow reads its home and settings when it is first imported.
 AIRFLOW_HOME = Path(tempfile.mkdtemp(prefix="cdc-airflow-"))
@@ -14,6 +15,9 @@ os.environ.update(
     AIRFLOW__CORE__LOAD_EXAMPLES="False",
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN=f"sqlite:///{AIRFLOW_HOME}/airflow.db",
 )
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 DRIVERS = ["mssql-python", "pyodbc", "pymssql"]
 

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from airflow_provider_cdc.arguments import as_list
 from airflow_provider_cdc.columns import MAX
 from airflow_provider_cdc.exceptions import CdcError, ConfigurationError, TransientError, combined
 from airflow_provider_cdc.feed import Feed
@@ -109,10 +108,9 @@ class _Enabler:
         keys = [i for i in indexes if (i.name.lower() == index_name.lower() if index_name else i.is_primary_key)]
         if options.columns is None and common.captured_column_list:
             options = replace(options, columns=common.captured_column_list)
-        columns = None
-        if options.columns is not None or as_list(options.exclude_columns):
-            wanted = self._definitions.wanted(table, options, keys[0].columns if keys else ())
-            columns = tuple(column.column.name for column in wanted)
+        wanted = self._definitions.wanted(table, options, keys[0].columns if keys else ())
+        narrowed = options.columns is not None or wanted != self._definitions.columns[table.object_id]
+        columns = tuple(column.column.name for column in wanted) if narrowed else None
         name = (options.capture_instance or common.capture_instance or "").strip() or None
         return replace(common, capture_instance=name, index_name=index_name, captured_column_list=columns)
 

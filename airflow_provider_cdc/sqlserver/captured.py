@@ -10,6 +10,7 @@ from airflow_provider_cdc.rows import ALL_CHANGES_FIELDS
 from airflow_provider_cdc.sqlserver import catalog
 from airflow_provider_cdc.sqlserver.catalog import Bounds, CaptureInstance, CatalogColumn, SourceTable, UniqueIndex
 from airflow_provider_cdc.sqlserver.client import Client
+from airflow_provider_cdc.sqlserver.selection import UnderPatterns
 from airflow_provider_cdc.tables import NamePattern, Table, find_columns
 
 
@@ -89,7 +90,8 @@ class Definitions:
 
     def wanted(self, table: SourceTable, options: Table, key: Sequence[str] = ()) -> list[CatalogColumn]:
         own = {column.column.name: column for column in self.columns[table.object_id]}
-        excluded = self._excluded(table, options, own)
+        entries = [options, *(options.patterns if isinstance(options, UnderPatterns) else ())]
+        excluded = {name for entry in entries for name in self._excluded(table, entry, own)}
         if clash := [name for name in key if name in excluded]:
             raise ConfigurationError(f"{', '.join(clash)} is in the key of {table.name}, so it cannot be excluded.")
         chosen = own if options.columns is None else {*find_columns(options.columns, own, table.name), *key}

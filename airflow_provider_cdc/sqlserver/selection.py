@@ -9,6 +9,13 @@ from airflow_provider_cdc.tables import NamePattern, Table, TableName
 _IF_HIDDEN = "If it exists, the login cannot see it: ask a DBA to GRANT SELECT on it."
 
 
+@dataclass(kw_only=True)
+class UnderPatterns(Table):
+    """A table's own options, and the patterns that also match it and exclude columns."""
+
+    patterns: Sequence[Table]
+
+
 @dataclass
 class Selection:
     """The chosen tables with their options, and by what was typed, the names that chose none."""
@@ -23,8 +30,9 @@ class Selection:
 def select(
     wanted: Sequence[Table], excluded: Sequence[Table], names: Collection[TableName], database: str
 ) -> Selection:
-    """A table that is named outright takes its options from that entry, not from a pattern that also matches it."""
+    """A table that is named outright takes its options from that entry, but a pattern's excluded columns stay out."""
     selection = Selection()
+    hiding: dict[TableName, list[Table]] = {}
     left_out = {name for table in excluded for name in _matches(table, names, database, required=False)}
     for table in sorted(wanted, key=lambda table: NamePattern(table.name).wild):
         wild = NamePattern(table.name).wild
@@ -37,6 +45,10 @@ def select(
             first = selection.tables.setdefault(name, table)
             if replace(first, name=table.name) != table and wild == NamePattern(first.name).wild:
                 raise ConfigurationError(f"{first.name!r} and {table.name!r} both match {name}, with other options.")
+            if wild and table.exclude_columns and first is not table:
+                hiding.setdefault(name, []).append(table)
+    for name, patterns in hiding.items():
+        selection.tables[name] = UnderPatterns(**vars(selection.tables[name]), patterns=patterns)
     return selection
 
 
