@@ -30,7 +30,7 @@ class JobControl:
         """Returns the old and new value of each setting that differed."""
         self._check_platform(settings)
         wanted = [self._job(job_type) for job_type, names in SETTINGS.items() if settings.keys() & set(names)]
-        changed = {}
+        changed: dict[str, tuple[int, int]] = {}
         for job in wanted:
             differing = {name: settings[name] for name, old in job.settings.items() if settings.get(name, old) != old}
             if differing:

@@ -7,6 +7,7 @@ from airflow_provider_cdc.feed import Feed
 from airflow_provider_cdc.feed.commit import TableState
 from airflow_provider_cdc.lsn import Lsn
 from airflow_provider_cdc.pipeline.capture_progress import require_alive
+from airflow_provider_cdc.pipeline.extract.continuity import covers, instance_of
 from airflow_provider_cdc.pipeline.server import Server
 from airflow_provider_cdc.pipeline.waiting import Poll
 from airflow_provider_cdc.sqlserver import capture
@@ -53,17 +54,13 @@ def has_work(server: Server, feed: Feed, tables: list[str], stalled_after: timed
 
 def broken(server: Server, state: TableState) -> str | None:
     """Why the feed cannot read on from its watermark."""
-    instance = server.bounds.instances.get(state.origin.capture_instance)
     if server.bounds.recovery_fork != state.origin.recovery_fork:
         return "the database was restored"
-    if instance is None or instance.create_date != state.origin.instance_created:
-        # A newer instance that began in time takes over.
-        instance = next(iter(server.bounds.instances_of(state.origin.object_id)), None)
-        if not instance or not instance.start_lsn or instance.start_lsn > state.watermark.lsn.next():
-            return "its capture instance was dropped"
-    if instance.start_lsn and instance.start_lsn > state.watermark.lsn.next():
-        return "cleanup has passed its watermark"
-    return None
+    # A newer instance that began in time can take over.
+    if any(covers(instance, state.watermark.lsn) for instance in server.bounds.instances_of(state.origin.object_id)):
+        return None
+    dropped = instance_of(state.origin, server.bounds) is None
+    return "its capture instance was dropped" if dropped else "cleanup has passed its watermark"
 
 
 def watermark_age(server: Server, watermark: Lsn) -> timedelta:

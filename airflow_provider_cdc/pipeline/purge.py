@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from airflow_provider_cdc.exceptions import CleanupFailedError, ConfigurationError
+from airflow_provider_cdc.exceptions import CleanupFailedError, ConfigurationError, SourceChangedError
 from airflow_provider_cdc.feed import Feed
 from airflow_provider_cdc.lsn import Lsn
+from airflow_provider_cdc.pipeline.extract.continuity import REBUILD
 from airflow_provider_cdc.pipeline.server import Server
 from airflow_provider_cdc.sqlserver import capture, cleanup
 from airflow_provider_cdc.sqlserver.catalog import CaptureInstance
@@ -58,11 +59,14 @@ def _needs(server: Server, feeds: Sequence[Feed]) -> dict[int, tuple[Lsn, str]]:
     """The lowest watermark of each source table, and whose it is. It holds back both of a table's instances."""
     needs: dict[int, tuple[Lsn, str]] = {}
     for feed in feeds:
-        for state in server.states_in(feed).values():
+        for table, state in server.states_in(feed).items():
+            if state.origin.recovery_fork != server.database.recovery_fork:
+                raise SourceChangedError(
+                    f"Nothing was deleted: the feed at {feed} read {table} on another server, or before a restore, so "
+                    f"its watermark says nothing about this database. Check the path and the connection. {REBUILD}"
+                )
             need = state.watermark.lsn, str(feed)
-            instance = server.bounds.instances.get(state.origin.capture_instance)
-            for object_id in {state.origin.object_id, (instance and instance.source_object_id) or 0}:
-                needs[object_id] = min(need, needs.get(object_id, need))
+            needs[state.origin.object_id] = min(need, needs.get(state.origin.object_id, need))
     return needs
 
 

@@ -79,8 +79,13 @@ class Server:
         return False, None
 
     def states_in(self, feed: Feed) -> dict[str, TableState]:
-        """The feed's tables that come from this database."""
-        states = {name: s for name, s in feed.head().tables.items() if s.origin.database == self.database.name}
+        """The feed's tables that come from this database, even if it has been renamed."""
+        name, fork = self.database.name, self.database.recovery_fork
+        states = {
+            table: state
+            for table, state in feed.head().tables.items()
+            if state.origin.database == name or (fork and state.origin.recovery_fork == fork)
+        }
         if not states:
             raise ConfigurationError(
                 f"The feed at {feed} has no table of database {self.database.name}. "
