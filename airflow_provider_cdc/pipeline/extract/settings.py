@@ -21,6 +21,7 @@ class Settings:
     rows_per_commit: int = 2_000_000
     max_connections: int = 1
     max_snapshot_time: timedelta | None = None
+    share: frozenset[str] | None = None  # this feed's part of the tables, where several feeds divide them
 
     @property
     def rows_per_read(self) -> int:
