@@ -6,7 +6,7 @@ from airflow_provider_cdc.operators.cleanup import CdcCleanupOperator
 from airflow_provider_cdc.operators.enable import CdcDisableOperator, CdcEnableOperator
 from airflow_provider_cdc.operators.events import CdcEventSessionOperator
 from airflow_provider_cdc.operators.export import CdcExportOperator
-from airflow_provider_cdc.operators.extract import CdcExtractOperator
+from airflow_provider_cdc.operators.extract import CdcExtractOperator, feed_asset
 from airflow_provider_cdc.operators.feed_admin import CdcFeedAdminOperator
 from airflow_provider_cdc.operators.health import CdcHealthCheckOperator
 from airflow_provider_cdc.operators.jobs import CdcConfigureJobsOperator, CdcJobOperator
@@ -27,5 +27,6 @@ __all__ = [
     "CdcHealthCheckOperator",
     "CdcJobOperator",
     "CdcVerifyOperator",
+    "feed_asset",
     "table_asset",
 ]

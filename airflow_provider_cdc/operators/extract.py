@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from airflow.providers.common.compat.sdk import Asset, AssetAlias, Stats
 
 from airflow_provider_cdc.arguments import as_bool, as_choice, as_duration, as_int
 from airflow_provider_cdc.exceptions import ConfigurationError
@@ -15,7 +18,14 @@ if TYPE_CHECKING:
     from airflow_provider_cdc.feed import Feed
     from airflow_provider_cdc.feed.storage import Location
     from airflow_provider_cdc.hooks.known_feeds import KnownFeed
-    from airflow_provider_cdc.pipeline.extract import Settings
+    from airflow_provider_cdc.pipeline.extract import Report, Settings
+
+FEEDS = "cdc_feeds"
+
+
+def feed_asset(feed: "Location") -> Asset:
+    """The asset that gets an event when an extract adds a batch to this feed."""
+    return Asset("cdc-feed://feed/" + quote(str(feed).strip().rstrip("/"), safe=""))
 
 
 class CdcExtractOperator(SourceOperator):
@@ -73,6 +83,9 @@ class CdcExtractOperator(SourceOperator):
         self.rows_per_commit = rows_per_commit
         self.max_connections = max_connections
         self.max_snapshot_time = max_snapshot_time
+        self._changed: list[str] = []
+        if AssetAlias(FEEDS) not in self.outlets:
+            self.outlets = [*self.outlets, AssetAlias(FEEDS)]
 
     @property
     def hook_arguments(self) -> dict[str, Any]:
@@ -92,16 +105,26 @@ class CdcExtractOperator(SourceOperator):
             try:
                 summary = extraction.run().summary
             finally:
+                self._announce(context, extraction.report)
                 if known and extraction.report.head:
                     known.remember(extraction.report.head)
-        self.log.info(
-            "%s rows from %d tables; %s is at commit %d",
-            f"{summary['rows']:,}",
-            len(summary["tables"]),
-            feed,
-            summary["commit"],
-        )
+        self.log.info("%s rows in all; %s is at commit %d", f"{summary['rows']:,}", feed, summary["commit"])
         return summary
+
+    def get_openlineage_facets_on_complete(self, _: object) -> Any:
+        from airflow_provider_cdc.hooks.feed import open_feed
+        from airflow_provider_cdc.operators.lineage import extracted
+
+        return extracted(self.hook.connection, open_feed(self.feed), self._changed)
+
+    def _announce(self, context: "Context", report: "Report") -> None:
+        self._changed = list(report.tables)
+        for name, table in report.tables.items():
+            Stats.incr("cdc.extract.rows", count=table["rows"], tags={"dag_id": self.dag_id, "table": name})
+        if (lag := report.lag) is not None:
+            Stats.gauge("cdc.extract.lag_seconds", lag, tags={"dag_id": self.dag_id, "task_id": self.task_id})
+        if report.tables and "outlet_events" in context:
+            context["outlet_events"][AssetAlias(FEEDS)].add(feed_asset(self.feed), extra=report.summary)
 
     def _settings(self) -> "Settings":
         from airflow_provider_cdc.pipeline.extract import Settings
@@ -125,5 +148,10 @@ class CdcExtractOperator(SourceOperator):
         from airflow_provider_cdc.hooks.known_feeds import KnownFeed
 
         source = self.hook.connection
-        database, tables = self.database or source.schema, sorted(table.name for table in settings.tables)
-        return KnownFeed(feed, (self.dag_id, self.task_id, source.host, source.port, database, tables))
+        database, tables = (
+            self.database or source.schema,
+            sorted(settings.share or (table.name for table in settings.tables)),
+        )
+        return KnownFeed(
+            feed, (self.dag_id, self.task_id, source.host, source.port, database, tables, sorted(settings.share or ()))
+        )

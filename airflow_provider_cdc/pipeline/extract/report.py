@@ -2,10 +2,11 @@
 
 import logging
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from airflow_provider_cdc.exceptions import CdcError
-from airflow_provider_cdc.feed.commit import Commit
+from airflow_provider_cdc.feed.commit import Commit, TableState
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +35,20 @@ class Report:
             log.info("%s: %s %s rows %s, commit %d", name, f"{rows:,}", batch.kind, window, commit.number)
 
     @property
+    def lag(self) -> float | None:
+        """Seconds since the oldest watermark. An idle database adds an entry only every five minutes."""
+        times = [state.watermark.time for state in self._states.values() if state.watermark.time]
+        return max(0, (datetime.now(UTC) - min(times)).total_seconds()) if times else None
+
+    @property
+    def _states(self) -> dict[str, TableState]:
+        return self.head.tables if self.head else {}
+
+    @property
     def summary(self) -> dict[str, Any]:
-        states = self.head.tables if self.head else {}
         return {
             "commit": self.head.number if self.head else 0,
             "rows": sum(table["rows"] for table in self.tables.values()),
             "tables": self.tables,
-            "snapshots_pending": [name for name, state in states.items() if state.snapshot],
+            "snapshots_pending": [name for name, state in self._states.items() if state.snapshot],
         }
