@@ -148,10 +148,8 @@ class CdcExtractOperator(SourceOperator):
         from airflow_provider_cdc.hooks.known_feeds import KnownFeed
 
         source = self.hook.connection
-        database, tables = (
-            self.database or source.schema,
-            sorted(settings.share or (table.name for table in settings.tables)),
-        )
+        database = self.database or source.schema
+        tables = sorted(settings.share or (table.name for table in settings.tables))
         return KnownFeed(
             feed, (self.dag_id, self.task_id, source.host, source.port, database, tables, sorted(settings.share or ()))
         )
