@@ -159,6 +159,10 @@ class Target(ABC):
     def analyze_stage(self) -> None:  # noqa: B027 - most databases do so by themselves
         """Let the planner learn how many rows are staged."""
 
+    def stage_for_update(self, table: TableName, condition: str) -> str:
+        """The staged rows, each of which matches one row of the table at most, as the source of a large update."""
+        return self.stage
+
     def retype(self, table: TableName, column: Column) -> None:
         name = self.quote(column.name)
         self.execute(f"ALTER TABLE {self.qualified(table)} ALTER COLUMN {name} TYPE {self.declare(column)}")

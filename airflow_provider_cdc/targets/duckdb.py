@@ -122,6 +122,10 @@ class DuckDbTarget(Target):
         form = "encode({})" if column.type.endswith("char") else "{}"  # whatever its collation
         return super().identical(column, form.format(left), form.format(right))
 
+    def stage_for_update(self, table: TableName, condition: str) -> str:
+        # In any other order than the table's own, an update is a hundred times slower.
+        return f"(SELECT s.* FROM {self.stage} AS s JOIN {self.qualified(table)} AS t ON {condition} ORDER BY t.rowid)"
+
     def load(self, table: str, slots: Sequence[Slot], rows: pa.Table) -> None:
         names = ", ".join(self.quote(slot.held.name) for slot in slots)
         self._connection.register("_cdc_rows", rows.select([slot.wanted.name for slot in slots]))

@@ -63,7 +63,8 @@ class PostgresTarget(Target):
             f"SET LOCAL lock_timeout = '{max(lock_timeout * 1000, 1)}ms'; "
             f"SET LOCAL statement_timeout = '{query_timeout}s'; "
             "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3; "
-            "SET LOCAL jit = off"
+            # A hash join would write the table and its indexes in random order, which takes twice as long.
+            "SET LOCAL enable_hashjoin = off; SET LOCAL work_mem = '64MB'; SET LOCAL jit = off"
         )
         with _translated():
             self._connection = connect()
@@ -141,7 +142,7 @@ class PostgresTarget(Target):
         names = ", ".join(self.quote(slot.held.name) for slot in slots)
         rows = rows.select([slot.wanted.name for slot in slots])
         with _translated(), self._cursor.copy(f"COPY {table} ({names}) FROM STDIN (FORMAT csv)".encode()) as copy:
-            for batch in rows.to_batches(_COPY_ROWS):
+            for batch in filter(len, rows.to_batches(_COPY_ROWS)):  # Arrow writes garbage for an empty one
                 copy.write(_to_csv(batch))
 
     def select(self, table: TableName, slots: Sequence[Slot], schema: pa.Schema, where: str) -> Iterator[pa.Table]:

@@ -185,7 +185,7 @@ class SqlServerTarget(Target):
 
     def load(self, table: str, slots: Sequence[Slot], rows: pa.Table) -> None:
         statement = self._inserting(table, [quote(slot.held.name) for slot in slots], from_json(slots))
-        for batch in rows.to_batches(max(1, _JSON_BYTES * len(rows) // rows.nbytes)):
+        for batch in filter(len, rows.to_batches(max(1, _JSON_BYTES * len(rows) // rows.nbytes))):
             self.execute(statement, to_json(batch, slots))
 
     def select(self, table: TableName, slots: Sequence[Slot], schema: pa.Schema, where: str) -> Iterator[pa.Table]:

@@ -95,7 +95,8 @@ class Writer:
             if slot.is_key and not (slot.wanted.collation or slot.folded)
         }
         if assignments := ", ".join(f"{name} = s.{name}" for name in names if name not in fixed):
-            self.target.update(self.table, assignments, self.target.stage, f"{self._same_key} AND {_STAYS}")
+            matched = f"{self._same_key} AND {_STAYS}"
+            self.target.update(self.table, assignments, self.target.stage_for_update(self.table, matched), matched)
         self.target.insert(
             self.table,
             names,

@@ -1,0 +1,17 @@
+"""Keep a table in a DuckDB file, and prove after each run that it equals the source."""
+
+import os
+
+from airflow.providers.common.compat.sdk import DAG
+
+from airflow_provider_cdc.task_groups import CdcSyncTaskGroup
+
+with DAG("sync_to_duckdb", schedule="@hourly", max_active_runs=1, catchup=False) as dag:
+    CdcSyncTaskGroup(
+        group_id="sync",
+        mssql_conn_id="shop",
+        tables=["dbo.Employees"],
+        feed=os.environ.get("CDC_FEED", "/var/lib/cdc/shop"),
+        target_conn_id="warehouse",
+        verify=True,
+    )
