@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import pyarrow as pa
 
-from airflow_provider_cdc.testing.contract import Event, ResultSet, SqlError
+from airflow_provider_cdc.testing.contract import Event, Message, ResultSet, SqlError
 
 
 @dataclass(eq=False)
@@ -17,13 +17,13 @@ class Fault:
 
     pattern: re.Pattern[str]
     action: Callable[[], object]
-    moment: str | int  # "login", "before", "after", or a number of rows
+    moment: str | int  # "login", "cleanup", "before", "after", or a number of rows
     times: int | None
     fired: int = 0
 
 
 class Faults:
-    """Rules for network clients; ``Simulator.execute`` is never affected.
+    """Rules about statements apply to network clients only, never to ``Simulator.execute``.
 
     A ``pattern`` is a regular expression, searched for in the client's SQL without regard to case. A rule acts before
     the statement runs, or with ``after_rows=n`` when n rows have been sent, or with ``after_statement=True`` when it
@@ -32,6 +32,8 @@ class Faults:
 
     def __init__(self, drop_connections: Callable[[], None]) -> None:
         self.latency = timedelta(0)  # real time, added to each round trip
+        self.cleanup_time = timedelta(0)
+        self.cleanup_is_silent = False
         self._drop_connections = drop_connections
         self._rules: list[Fault] = []
         self._lock = threading.Lock()
@@ -81,9 +83,35 @@ class Faults:
         """Hang up on every client now, as a failover does."""
         self._drop_connections()
 
+    def slow_cleanup(self, per_table: timedelta) -> None:
+        """The cleanup job spends this long, on the simulator's clock, on each change table and on the LSN mapping."""
+        self.cleanup_time = per_table
+
+    def silent_cleanup(self) -> None:
+        """The cleanup job sends no event for a table from which it deletes nothing."""
+        self.cleanup_is_silent = True
+
+    def fail_cleanup(
+        self, table: str = "", number: int = 1222, *, fail_job: bool = False, times: int | None = 1
+    ) -> Fault:
+        """Cleanup deletes nothing from a table whose name (``dbo_t_CT``, ``lsn_time_mapping``) has this pattern.
+
+        The event carries ``number``. As on a server, the job still succeeds, unless ``fail_job``.
+        """
+        action = _raiser(lambda: SqlError(number, "Injected error.", 16 if fail_job else 10))
+        return self._add(table, action, "cleanup", times)
+
     def clear(self) -> None:
         self._rules = []
-        self.latency = timedelta(0)
+        self.latency = self.cleanup_time = timedelta(0)
+        self.cleanup_is_silent = False
+
+    def on_cleanup(self, table: str) -> Message | None:
+        try:
+            self._fire([rule for rule in self._rules if rule.pattern.search(table)], "cleanup")
+        except SqlError as error:
+            return error.message
+        return None
 
     def on_login(self) -> None:
         self._fire(self._rules, "login")

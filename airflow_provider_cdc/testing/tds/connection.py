@@ -107,10 +107,11 @@ class Connection:
             channel.stop_tls()
         endpoint.backend.round_trip()
         self._session = endpoint.backend.login(login.user, login.password, login.database)
+        packet_size = min(login.packet_size, 16383 if encryption == _ENCRYPT_ALL else 32767)
         channel.write(tokens.database_changed(self._session.database))
-        channel.write(tokens.logged_in(version, encode_collation(None), login.packet_size))
+        channel.write(tokens.logged_in(version, encode_collation(None), packet_size))
         channel.write((tokens.UTF8_ACKNOWLEDGED if login.utf8 else b"") + tokens.done(tokens.DONE), end=True)
-        channel.packet_size = login.packet_size
+        channel.packet_size = packet_size
 
     def _read(self) -> None:
         """Reads on its own thread, to see a cancellation or a hang-up while a statement runs."""

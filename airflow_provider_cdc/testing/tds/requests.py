@@ -85,7 +85,7 @@ def login(data: bytes) -> Login:
         while (feature := reader.number(1)) != 0xFF:
             features.add(feature)
             reader.take(reader.number(4))
-    packet_size = min(max(int.from_bytes(data[8:12], "little") or 4096, 512), 32767)
+    packet_size = max(int.from_bytes(data[8:12], "little") or 4096, 512)
     user, database = field(40).decode(_UTF16), field(68).decode(_UTF16)
     return Login(user, password.decode(_UTF16), database or "master", packet_size, 0x0A in features)
 
