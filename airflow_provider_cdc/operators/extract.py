@@ -147,9 +147,6 @@ class CdcExtractOperator(SourceOperator):
     def _known_feed(self, feed: "Feed", settings: "Settings") -> "KnownFeed":
         from airflow_provider_cdc.hooks.known_feeds import KnownFeed
 
-        source = self.hook.connection
-        database = self.database or source.schema
-        tables = sorted(settings.share or (table.name for table in settings.tables))
-        return KnownFeed(
-            feed, (self.dag_id, self.task_id, source.host, source.port, database, tables, sorted(settings.share or ()))
-        )
+        source, tables = self.hook.connection, sorted(settings.share or (table.name for table in settings.tables))
+        place = source.host, source.port, self.database or source.schema
+        return KnownFeed(feed, (self.dag_id, self.task_id, *place, tables))
