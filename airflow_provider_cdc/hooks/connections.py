@@ -13,6 +13,8 @@ from airflow_provider_cdc.sqlserver.drivers import MssqlPython, Pymssql, Pyodbc
 
 _APPLICATION = "airflow-provider-cdc"
 _DRIVERS = {"mssql": ("mssql-python", "pymssql"), "odbc": ("pyodbc",)}
+# A silent reconnection could reach another replica between a read and its check.
+_NO_RECONNECTION = {"ConnectRetryCount": "0"}
 _ENCRYPTION = {
     "verify": {"Encrypt": "yes", "TrustServerCertificate": "no"},
     "require": {"Encrypt": "yes", "TrustServerCertificate": "yes"},
@@ -61,7 +63,7 @@ def _connection_string(connection: Any, database: str | None, options: Mapping[s
         "PWD": connection.password,
         "APP": _APPLICATION,
         "PacketSize": 16383,  # the most that an encrypted connection allows
-        "ConnectRetryCount": "0",  # a silent reconnection could reach another replica between a read and its check
+        **_NO_RECONNECTION,
         "ApplicationIntent": "ReadOnly" if str(extra.get("read_only")).lower() in ("true", "1") else None,
         **_ENCRYPTION[encryption],
         **{name: {True: "yes", False: "no"}[v] if isinstance(v, bool) else v for name, v in options.items()},
@@ -76,30 +78,35 @@ def _pyodbc(
     from airflow.providers.odbc.hooks.odbc import OdbcHook
 
     hook_arguments = {name: options.pop(name) for name in ("driver", "dsn", "connect_kwargs") if name in options}
-    hook = OdbcHook(connection.conn_id, **hook_arguments)
     # OdbcHook escapes nothing, and writes the port in a way that Microsoft's driver ignores.
-    hook.connection = _changed(
+    changed = _changed(
         connection,
         host=connection.host and _server(connection),
         port=None,
         schema=database and _escaped(database),
         password=connection.password and _escaped(connection.password),
-        extra=json.dumps({**connection.extra_dejson, **options}),
+        extra=json.dumps({**connection.extra_dejson, **options, **_NO_RECONNECTION}),
     )
+    hook = _through(OdbcHook, changed, **hook_arguments)
     return partial(Pyodbc.connect, hook.odbc_connection_string, {"timeout": login, **hook.connect_kwargs}, query)
 
 
 def _connect_pymssql(connection: Any) -> Pymssql:
     from airflow.providers.microsoft.mssql.hooks.mssql import MsSqlHook
 
-    hook = MsSqlHook(connection.conn_id)
-    hook.connection = connection
     try:
-        return Pymssql(hook.get_conn())
+        return Pymssql(_through(MsSqlHook, connection).get_conn())
     except TypeError as error:
         raise ConfigurationError(
             f"pymssql does not know an extra of connection {connection.conn_id!r}: {error}."
         ) from None
+
+
+def _through(kind: type, connection: Any, **arguments: object) -> Any:
+    """A hook that uses this connection, and does not look its own up."""
+    hook = kind(connection.conn_id, **arguments)
+    hook.get_connection = lambda _: connection
+    return hook
 
 
 def _server(connection: Any) -> str:

@@ -74,6 +74,7 @@ class Pyodbc(Driver):
     def connect(cls, connection_string: str, options: dict[str, Any], query_timeout: int) -> "Pyodbc":
         import pyodbc
 
+        pyodbc.pooling = False
         connection = pyodbc.connect(connection_string, **{**options, "autocommit": True})
         connection.timeout = query_timeout
         return cls(connection)
