@@ -3,6 +3,7 @@
 import operator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import pyarrow.compute as pc
 
@@ -125,7 +126,7 @@ class ChangesFunction(SchemaObject):
             raise failure
         low, high = (compiler.evaluate(cast(argument, START_LSN.type)) for argument in arguments[:2])
         option = (compiler.evaluate(arguments[2]) or "").strip().lower()
-        bounds = [self.instance.start_lsn, low, high, database.cdc.max_lsn]
+        bounds: list[Any] = [self.instance.start_lsn, low, high, database.cdc.max_lsn]
         options = ("all", "all with mask", "all with merge") if self.net else ("all", "all update old")
         if None in bounds or bounds != sorted(bounds) or option not in options:
             raise failure
@@ -141,7 +142,8 @@ class ChangesFunction(SchemaObject):
         union = f"CASE WHEN opening <> 2 AND {last} <> 1 THEN {duck.callback(_union, MASK.type, 'masks')} END"
         items[MASK.name] = Expr(union if option == "all with mask" else "", MASK.type)
         history = (
-            f"SELECT *, first({last}) OVER w AS opening, list({MASK.field}) OVER w AS masks, lead({last}) OVER w AS later "
+            f"SELECT *, first({last}) OVER w AS opening, lead({last}) OVER w AS later, "
+            f"list(DISTINCT {MASK.field}) OVER (PARTITION BY {keys}) AS masks "
             f"{rest} WINDOW w AS (PARTITION BY {keys} ORDER BY {order})"
         )
         return f"FROM ({history}) WHERE later IS NULL AND NOT (opening = 2 AND {last} = 1)"

@@ -261,7 +261,8 @@ def _scan(session: Session, maxtrans: int, maxscans: int, continuous: int, polli
 
 @SYSTEM.procedure(
     "sys.sp_cdc_cleanup_change_table",
-    "@capture_instance sysname, @low_water_mark binary(10), @threshold bigint = 5000, @fCleanupFailed bit = NULL OUTPUT",
+    """@capture_instance sysname, @low_water_mark binary(10), @threshold bigint = 5000,
+    @fCleanupFailed bit = NULL OUTPUT""",
 )
 def _cleanup(session: Session, capture_instance: str, low_water_mark: bytes | None, threshold: int, **_: Any) -> None:
     capture = enabled(session)

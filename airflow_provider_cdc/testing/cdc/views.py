@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from airflow_provider_cdc.testing.cdc.capture import Scan
 from airflow_provider_cdc.testing.cdc.instances import Instance
@@ -65,7 +66,8 @@ def _with_aggregate(scans: list[Scan]) -> Iterator[Scan]:
     if scans:
         latest = next((scan for scan in reversed(scans) if scan.transactions), scans[-1])
         counts = ("transactions", "commands", "log_records", "schema_changes", "empty_scans")
-        yield replace(latest, id=0, **{name: sum(getattr(scan, name) for scan in scans) for name in counts})
+        totals: dict[str, Any] = {name: sum(getattr(scan, name) for scan in scans) for name in counts}
+        yield replace(latest, id=0, **totals)
     yield from scans
 
 

@@ -82,7 +82,7 @@ def _user_tables(session: Session, database: Database) -> Rows:
     "sys.columns",
     """object_id int, name sysname, column_id int, system_type_id tinyint, user_type_id int, max_length smallint,
     precision tinyint, scale tinyint, collation_name sysname, is_nullable bit, is_computed bit, is_identity bit,
-    is_column_set bit""",
+    is_column_set bit, default_object_id int""",
     stable=True,
 )
 def _columns(session: Session, database: Database) -> Rows:
@@ -90,7 +90,8 @@ def _columns(session: Session, database: Database) -> Rows:
     for item in visible(session, database):
         for c in item.columns:
             type_ = t.BASE_TYPES[c.type.name][0], ids[c.alias or c.type.name], *t.dimensions(c.type), c.type.collation
-            yield item.id, c.name, c.id, *type_, c.nullable, bool(c.computed), bool(c.identity), False
+            flags = c.nullable, bool(c.computed), bool(c.identity), False
+            yield item.id, c.name, c.id, *type_, *flags, item.id + c.id if c.default else 0
 
 
 @SYSTEM.view(
@@ -158,6 +159,19 @@ def _partitions(session: Session, database: Database) -> Rows:
 def _partition_stats(session: Session, database: Database) -> Rows:
     pages = {table.id: -(-table.rows.nbytes // 8192) for table in _tables(session, database)}
     return [(*row, pages[row[0]], pages[row[0]]) for row in _partitions(session, database)]
+
+
+@SYSTEM.view(
+    "sys.dm_db_log_space_usage",
+    "database_id int, total_log_size_in_bytes bigint, used_log_space_in_bytes bigint, used_log_space_in_percent real",
+    "VIEW SERVER PERFORMANCE STATE",
+)
+def _log_space(_: Session, database: Database) -> Rows:
+    """What capture has not read cannot be reused. The log starts at 8 MB, and doubles when it is full."""
+    log = database.log
+    used = 2**19 + 128 * (log.position - log.pending[0].begin if log.pending else 0)
+    total = max(2**23, 2 ** used.bit_length())
+    return [(database.id, total, used, 100 * used / total)]
 
 
 @SYSTEM.view("sys.foreign_keys", "name sysname, parent_object_id int, referenced_object_id int, is_disabled bit")

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -50,7 +51,7 @@ class Alteration:
         """Applies to the stored rows, and to those that this transaction has yet to commit."""
         self.table.store(transform(self.table.rows))
         for change in self.session.transaction.changes(self.table):
-            self.on_undo(lambda change=change, before=dict(vars(change)): vars(change).update(before))  # type: ignore
+            self.on_undo(partial(vars(change).update, dict(vars(change))))
             change.old, change.new = (None if rows is None else transform(rows) for rows in (change.old, change.new))
 
     def add(self, definitions: Definitions) -> None:

@@ -32,9 +32,9 @@ def _call_for_text(key: int, *arguments: Any) -> Any:
 def _instance() -> duckdb.DuckDBPyConnection:
     instance = duckdb.connect(config={"arrow_large_buffer_size": True, "temp_directory": ""})
     options: dict[str, Any] = {"null_handling": "special", "side_effects": True}
-    instance.create_function("py_text", lambda *a: _call_for_text(*a), None, "VARCHAR", **options)  # type: ignore
+    instance.create_function("py_text", lambda *a: _call_for_text(*a), None, "VARCHAR", **options)
     for returns, name in _RETURNS.items():
-        instance.create_function(name, lambda *a: _CALLBACKS[a[0]](*a[1:]), None, returns, **options)  # type: ignore
+        instance.create_function(name, lambda *a: _CALLBACKS[a[0]](*a[1:]), None, returns, **options)
     return instance
 
 

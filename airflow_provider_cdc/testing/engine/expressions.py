@@ -234,6 +234,10 @@ class Scope:
         name = self.compiler.syntax.name(unwrap(node.this)).upper()
         if name in _AGGREGATES:
             return self._aggregate(name, node.this.expressions[0], over)
+        if name in ("LEAD", "LAG"):
+            item, *rest = map(self.value, node.this.expressions)
+            arguments = [item, *rest[:1], *(cast(default, item.type) for default in rest[1:])]
+            return Expr(f"{name}({', '.join(argument.sql for argument in arguments)}){over}", item.type)
         if name not in ("ROW_NUMBER", "RANK", "DENSE_RANK"):
             raise unsupported(f"the window function {name}")
         return Expr(f"{name}(){over}", t.BIGINT)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from airflow_provider_cdc.testing.engine.queries import Compiler
 
 _DATETIME2, _OFFSET = t.sql_type("datetime2"), t.sql_type("datetimeoffset")
+_CHAR = t.sql_type("char(1)")
 _UNITS = {"week": 7 * DAY, "day": DAY, "hour": 60 * MINUTE, "minute": MINUTE, "second": SECOND}
 _UNITS |= {"millisecond": 10_000, "microsecond": 10, "nanosecond": 1}
 _MONTHS = {"year": 12, "quarter": 3, "month": 1}
@@ -230,4 +231,3 @@ _TRANSLATIONS: dict[str, Callable[..., Expr]] = {
     "TODATETIMEOFFSET": _todatetimeoffset,
     "UPPER": _on_text("upper({})"),
 }
-_CHAR = t.sql_type("char(1)")

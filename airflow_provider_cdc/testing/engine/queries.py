@@ -14,6 +14,7 @@ from airflow_provider_cdc.testing.engine import types as t
 from airflow_provider_cdc.testing.engine.casts import Expr, cast, key, shared_type
 from airflow_provider_cdc.testing.engine.expressions import Scope, Source
 from airflow_provider_cdc.testing.engine.lexer import Token, tokenize, unsupported
+from airflow_provider_cdc.testing.engine.openjson import open_json
 from airflow_provider_cdc.testing.engine.syntax import Node, Syntax, flatten, parse, unwrap
 
 if TYPE_CHECKING:
@@ -182,6 +183,8 @@ class Compiler:
             sql, source = self.derive(self.ctes[self.fold(name[2])])
         elif arguments and name[2].upper() == "GENERATE_SERIES":
             sql, source = self.derive(self._series(arguments))
+        elif arguments and name[2].upper() == "OPENJSON":
+            sql, source = self.derive(self._json(self.evaluate(arguments[0]), node.this))
         else:
             database, found = self.session.resolve(name)
             sql, source = found.source(self, database, arguments or [])
@@ -193,6 +196,11 @@ class Compiler:
         start, stop, *step = (int(self.evaluate(argument)) for argument in arguments)
         rest = f"FROM generate_series({start}, {stop}, {step[0] if step else 1 if start <= stop else -1}) g(n)"
         return select([("value", cast(Expr("g.n", t.BIGINT, nullable=False), type_))], rest)
+
+    def _json(self, text: str | None, call: Node) -> Query:
+        columns, rows = open_json(text, self.syntax.from_here(call), self.session.db.collation)
+        data = values.to_arrow([column.type for column in columns], rows, [f"o{n}" for n in range(len(columns))])
+        return Query(f"SELECT * FROM {self.attach(data)}", columns)
 
     def _renamed(self, query: Query, alias: Node) -> Query:
         if not (alias and alias.columns):

@@ -64,7 +64,7 @@ class Session:
         self.settings: dict[str, str] = {}
         self.variables: dict[str, Expr] = {}
         self.temporary: dict[str, SchemaObject] = {}
-        self.row_count = 0
+        self.row_count: int = 0
         self.error: Message | None = None
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Databases and their objects. A table's rows are an immutable Arrow table, so a version of them is just a reference."""
+"""Databases and their objects. Rows are an immutable Arrow table, so a version of them is just a reference."""
 
 import itertools
 from collections.abc import Sequence

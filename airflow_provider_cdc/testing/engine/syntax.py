@@ -32,7 +32,9 @@ class Syntax:
         return self.tokens[self.position(node)].value if node and node.name else ""
 
     def from_here(self, node: Node) -> Tokens:
-        return Tokens(self.tokens[self.position(node) : self.position(node) + 9])
+        tokens = Tokens(self.tokens)
+        tokens.position = self.position(node)
+        return tokens
 
 
 def parse(items: Sequence[Token]) -> Syntax:
