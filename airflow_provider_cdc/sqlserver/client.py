@@ -208,7 +208,11 @@ class Client:
 
 def _conform(piece: pa.Table, schema: pa.Schema) -> pa.Table:
     try:
-        return piece.cast(schema)
+        # A time can come with its seventh digit, which has a field of its own.
+        columns = [
+            c.cast(f.type, safe=not pa.types.is_time(f.type)) for c, f in zip(piece.columns, schema, strict=True)
+        ]
+        return pa.Table.from_arrays(columns, schema=schema)
     except pa.ArrowException:
         raise _retyped() from None
 

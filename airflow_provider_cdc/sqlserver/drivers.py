@@ -1,5 +1,6 @@
 """What differs between mssql-python, pyodbc and pymssql."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -77,6 +78,11 @@ class Pyodbc(Driver):
         pyodbc.pooling = False
         connection = pyodbc.connect(connection_string, **{**options, "autocommit": True})
         connection.timeout = query_timeout
+        # pyodbc's own decoding raises on half a surrogate pair, which would block the table for good.
+        for kind in (pyodbc.SQL_WCHAR, pyodbc.SQL_WVARCHAR, pyodbc.SQL_WLONGVARCHAR):
+            connection.add_output_converter(
+                kind, lambda raw: None if raw is None else raw.decode("utf-16-le", "replace")
+            )
         return cls(connection)
 
     @staticmethod
@@ -103,9 +109,9 @@ class Pymssql(Driver):
     @staticmethod
     def describe(error: Exception) -> tuple[int | None, str, str]:
         details = error.args[0] if len(error.args) == 1 and isinstance(error.args[0], tuple) else error.args
-        if len(details) != 2 or not isinstance(details[1], bytes):
+        if len(details) != 2 or not isinstance(details[0], int):
             return None, "08S01", str(error)
-        number, text = details[0], details[1].decode(errors="replace")
+        number, text = details[0], os.fsdecode(details[1])  # bytes in some versions
         if 20000 <= number < 20300:  # the range of DB-Library's own errors
             return None, "HYT00" if "timed out" in text else "08S01", " ".join(text.split())
         return number, "", text.partition("DB-Lib error message")[0].strip()
