@@ -13,7 +13,7 @@ from airflow_provider_cdc.testing.engine.casts import NULL, Expr, assign
 from airflow_provider_cdc.testing.engine.expressions import Scope, Source
 from airflow_provider_cdc.testing.engine.lexer import Token, Tokens, tokenize, unsupported
 from airflow_provider_cdc.testing.engine.log import Change
-from airflow_provider_cdc.testing.engine.queries import SELECT_FROM, WHERE, Compiler, select, values_query
+from airflow_provider_cdc.testing.engine.queries import SELECT_FROM, WHERE, Compiler, Query, select, values_query
 from airflow_provider_cdc.testing.engine.registry import SYSTEM
 from airflow_provider_cdc.testing.engine.session import Session
 from airflow_provider_cdc.testing.engine.storage import Database, Table, TableColumn
@@ -93,7 +93,7 @@ class Target:
         query = select([("", item) for item in items], rest)
         if len(scope.sources) > 1:
             sql = f"SELECT DISTINCT ON (o0) * FROM ({query.sql}) WHERE o0 IS NOT NULL ORDER BY o0"
-            query = type(query)(sql, query.columns)
+            query = Query(sql, query.columns)
         data, width = self.compiler.fetch(query).columns, 1 + len(self.table.columns)
         old = pa.Table.from_arrays(data[:width], schema=self.table.rows.schema)
         if not new:

@@ -20,6 +20,7 @@ from airflow_provider_cdc.testing.engine.syntax import Node, Syntax, flatten, pa
 if TYPE_CHECKING:
     from airflow_provider_cdc.testing.engine.session import Session
 
+ASSIGNS = "\0"  # before a column's name, which is then the variable that takes its value
 SELECT, SELECT_FROM, WHERE = tokenize("SELECT"), tokenize("SELECT NULL FROM"), tokenize("WHERE")
 _CLAUSES = {
     "expressions",
@@ -221,7 +222,7 @@ class Compiler:
         if isinstance(node, exp.Alias):
             return [(self.syntax.name(node.args["alias"]), scope.value(node.this))]
         if isinstance(node, exp.EQ) and isinstance(node.this, exp.Parameter):  # SELECT @variable = value
-            return [("=" + self.syntax.name(node.this), scope.value(node.expression))]
+            return [(ASSIGNS + self.syntax.name(node.this), scope.value(node.expression))]
         return [(self.syntax.name(node.this) if isinstance(node, exp.Column) else "", scope.value(node))]
 
     def _paging(self, node: Node, scope: Scope, items: list[tuple[str, Expr]]) -> str:

@@ -1,6 +1,7 @@
 """The SELECT statement."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from airflow_provider_cdc.testing.engine.casts import constant
 from airflow_provider_cdc.testing.engine.clock import DAY, YEAR_1970
 from airflow_provider_cdc.testing.engine.execute import set_variable
 from airflow_provider_cdc.testing.engine.lexer import Tokens, tokenize, unsupported
-from airflow_provider_cdc.testing.engine.queries import Compiler, Query
+from airflow_provider_cdc.testing.engine.queries import ASSIGNS, Compiler, Query
 from airflow_provider_cdc.testing.engine.registry import SYSTEM
 from airflow_provider_cdc.testing.engine.session import Session
 from airflow_provider_cdc.testing.engine.storage import TableColumn
@@ -42,7 +43,7 @@ def _select(session: Session, tokens: Tokens, compiler: Compiler | None = None) 
         columns = [TableColumn(n, c.name, c.type, c.nullable) for n, c in enumerate(query.columns, 1)]
         database, table = ddl.create_table(session, into, columns)
         session.count(dml.insert_rows(session, database, table, compiler.fetch(query).columns))
-    elif items[1].kind == "variable" and query.columns[0].name.startswith("=@"):
+    elif query.columns[0].name.startswith(ASSIGNS):
         rows = compiler.fetch(query)
         for column, data in zip(query.columns, rows.columns if len(rows) else [], strict=False):
             set_variable(session, column.name[1:], constant(data[-1].as_py(), column.type))
@@ -62,7 +63,7 @@ def _result(session: Session, compiler: Compiler, query: Query) -> ResultSet:
 
     def batches() -> Iterator[pa.RecordBatch]:
         session.row_count = 0
-        with duck.server_errors():
+        with suppress(duck.CancelledError), duck.server_errors():
             for batch in duck.relation(session.cursor, query.sql, compiler.tables).to_arrow_reader(_BATCH_ROWS):
                 session.row_count += len(batch)
                 yield _present(batch, columns)

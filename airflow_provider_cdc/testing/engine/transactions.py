@@ -151,7 +151,9 @@ class Transaction:
             logged = [
                 step
                 for step in self.steps
-                if not callable(step) and step.table.tracked and database.find(step.table.schema, step.table.name)
+                if not callable(step)
+                and step.table.tracked
+                and database.find(step.table.schema, step.table.name) is step.table
             ]
             if logged:
                 database.log.pending.append(Commit(begin, position, began, now, logged, self.partial_rollbacks))
