@@ -5,15 +5,15 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from airflow_provider_cdc.testing.contract import Engine, Event, Session, SqlError
+from airflow_provider_cdc.testing.contract import Engine, Event, Session
 from airflow_provider_cdc.testing.faults import Faults
 from airflow_provider_cdc.testing.tds.channel import BATCH, TRANSACTION
 
-_DEADLOCK = 1205
-_DYNAMIC_SQL = re.compile(r"sp_executesql\s+(?:@\w+\s*=\s*)?N'((?:[^']+|'')*+)'", re.IGNORECASE)
+_TEXT = r"(?:N'((?:[^']+|'')*+)'|(@\w+))"
+_DYNAMIC_SQL = re.compile(rf"sp_executesql\s+(?:@\w+\s*=\s*)?{_TEXT}", re.IGNORECASE)
 
 
 class Traffic:
@@ -32,18 +32,13 @@ class Traffic:
         if self._faults.latency:
             time.sleep(self._faults.latency.total_seconds())
 
-    def intercept(self, session: Session, sql: str, kind: int, run: Callable[[], Iterator[Event]]) -> Iterator[Event]:
-        texts = [sql, *(inner.replace("''", "'") for inner in _DYNAMIC_SQL.findall(sql))] if kind == BATCH else []
+    def intercept(self, sql: str, kind: int, run: Callable[[], Iterator[Event]]) -> Iterator[Event]:
+        texts = [sql, *_dynamic_sql(sql, bound)] if kind == BATCH else []
         with self._lock:
             self.requests += kind != TRANSACTION
             self.statements += texts
             self._save(texts)
-        try:
-            yield from self._faults.apply("\n".join(texts) or sql, run)
-        except SqlError as error:
-            if error.message.number == _DEADLOCK:
-                yield from session.run("IF @@TRANCOUNT > 0 ROLLBACK")
-            raise
+        return self._faults.apply("\n".join(texts) or sql, run)
 
     def _save(self, texts: list[str]) -> None:
         new = [text for text in texts if text not in self._saved]
@@ -52,3 +47,12 @@ class Traffic:
             Path(folder).mkdir(parents=True, exist_ok=True)
             with Path(folder, f"{os.getpid()}.jsonl").open("a") as file:
                 file.writelines(json.dumps(text) + "\n" for text in new)
+
+
+def _dynamic_sql(sql: str, bound: Mapping[str, object]) -> Iterator[str]:
+    """What a batch gives to sp_executesql: a literal, a parameter, or a variable that is declared with either."""
+    for literal, name in _DYNAMIC_SQL.findall(sql):
+        if name and (declared := re.search(rf"{name}\s+nvarchar\(\w+\)\s*=\s*{_TEXT}", sql, re.IGNORECASE)):
+            literal, name = declared.groups()
+        if text := bound.get(name) if name else literal.replace("''", "'"):
+            yield str(text)

@@ -3,10 +3,11 @@
 import itertools
 import logging
 import queue
+import re
 import ssl
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -26,6 +27,7 @@ from airflow_provider_cdc.testing.contract import (
     SqlType,
     TransactionChanged,
 )
+from airflow_provider_cdc.testing.engine import unsupported
 from airflow_provider_cdc.testing.tds import requests, tokens
 from airflow_provider_cdc.testing.tds.channel import ATTENTION, BATCH, RPC, TRANSACTION, Channel, Request
 from airflow_provider_cdc.testing.tds.collations import encode_collation
@@ -36,7 +38,7 @@ log = logging.getLogger(__name__)
 
 _ENCRYPT_LOGIN_ONLY, _ENCRYPT_ALL, _ENCRYPT_NOTHING = 0, 1, 2
 _SELECT, _UPDATE = 0xC1, 0xC5
-_FATAL_SEVERITY = 20
+_FATAL_SEVERITY, _DEADLOCK = 20, 1205
 # By ODBC type number. pyodbc asks for these, and picks the types of its parameters from the answers.
 _TYPE_SIZES = {12: ("varchar", 8000), -9: ("nvarchar", 4000), -3: ("varbinary", 8000), 93: ("datetime2", 27)}
 
@@ -47,7 +49,9 @@ class Backend(Protocol):
     def round_trip(self) -> None:
         """Called before each answer."""
 
-    def intercept(self, session: Session, sql: str, kind: int, run: Callable[[], Iterator[Event]]) -> Iterator[Event]:
+    def intercept(
+        self, sql: str, kind: int, run: Callable[[], Iterator[Event]], bound: Mapping[str, object]
+    ) -> Iterator[Event]:
         """Give the events of ``run``. May raise ``SqlError``, or ``ConnectionError`` to drop the client."""
 
 
@@ -172,7 +176,7 @@ class Connection:
                 outputs = self._call(name, arguments)
                 self._write(tokens.RETURNED_ZERO + outputs)
         else:
-            raise SqlError(50000, "The simulator does not model bulk copy or integrated authentication.")
+            raise unsupported("bulk copy or integrated authentication")
 
     def _call(self, name: str, arguments: list[Parameter]) -> bytes:
         """Run a procedure and return its output tokens. The drivers' own housekeeping is answered here."""
@@ -195,13 +199,23 @@ class Connection:
             case "sp_describe_undeclared_parameters":
                 pass
             case "sp_executesql":
-                self._run(str(arguments[0].value), BATCH, lambda: self._session.call(name, arguments))
+                declared = re.findall(r"@\w+", str(arguments[1].value)) if arguments[1:] else []
+                bound = {a.name or own: a.value for own, a in zip(declared, arguments[2:], strict=False)}
+                self._run(str(arguments[0].value), BATCH, lambda: self._session.call(name, arguments), bound)
             case _:
                 self._run(name, RPC, lambda: self._session.call(name, arguments))
         return b""
 
     def _run(self, sql: str, kind: int, run: Callable[[], Iterator[Event]]) -> None:
-        for event in self._endpoint.backend.intercept(self._session, sql, kind, run):
+        try:
+            self._send(self._endpoint.backend.intercept(sql, kind, run))
+        except SqlError as error:
+            if error.message.number == _DEADLOCK:
+                self._send(self._session.run("IF @@TRANCOUNT > 0 ROLLBACK"))
+            raise
+
+    def _send(self, events: Iterator[Event]) -> None:
+        for event in events:
             match event:
                 case TransactionChanged(action):
                     self._write(tokens.transaction_changed(action))
