@@ -78,7 +78,8 @@ def test_a_refused_statement_changes_nothing(db, sql, number):
         ("BEGIN TRAN DELETE t ALTER TABLE t DROP COLUMN v DROP TABLE t ROLLBACK", [(1, "a"), (2, "b")]),
         ("BEGIN TRY INSERT t VALUES (1, 'x') END TRY BEGIN CATCH DELETE t WHERE id = 1 END CATCH", [(2, "b")]),
         (
-            """INSERT t SELECT * FROM OPENJSON('[["3","c"]]') WITH (a int '$[0]', b char '$[1]') DELETE t WHERE id < 3""",
+            """INSERT t SELECT * FROM OPENJSON('[["3","c"]]') WITH (a int '$[0]', b char '$[1]')
+            DELETE t WHERE id < 3""",
             [(3, "c")],
         ),
         (
@@ -99,6 +100,11 @@ def test_any_legal_identifier_works_in_any_letter_case(db):
     db("INSERT [my co].[A.B]]'?%É] DEFAULT VALUES")
     assert db("""SELECT [SE"LECT], offset FROM d.[My Co].[a.b]]'?%é]""") == [(5, 1)]
     assert db.value("OBJECT_NAME(OBJECT_ID(N'[My Co].[a.b]]''?%é]'))") == "a.b]'?%é"
+
+
+def test_an_identity_continues_after_an_explicit_value(db):
+    db("CREATE TABLE t (id int IDENTITY) SET IDENTITY_INSERT t ON INSERT t (id) VALUES (10)")
+    assert db("SET IDENTITY_INSERT t OFF INSERT t DEFAULT VALUES SELECT MAX(id) FROM t") == [(11,)]
 
 
 def test_the_catalog_describes_columns(db):

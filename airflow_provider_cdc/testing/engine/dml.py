@@ -74,7 +74,11 @@ class Target:
         else:
             data = self.compiler.fetch(values_query(rows))
         arrays = dict(zip((column.id for column in columns), data.columns, strict=True))
-        arrays |= {c.id: writes.identity_values(self.table, c, len(data)) for c in omitted if c.identity}
+        for column in (column for column in columns if column.identity):
+            if column.id in given:
+                writes.skip_identities(self.table, column, arrays[column.id])
+            else:
+                arrays[column.id] = writes.identity_values(self.table, column, len(data))
         return Change(self.database, self.table, None, self._complete(arrays))
 
     def _complete(self, arrays: dict[int, Any]) -> pa.Table:

@@ -30,6 +30,12 @@ def identity_values(table: Table, column: TableColumn, count: int) -> pa.Array:
     return numbers.cast(t.arrow_type(column.type))
 
 
+def skip_identities(table: Table, column: TableColumn, explicit: Any) -> None:
+    seed, step = column.identity or (1, 1)
+    if (furthest := (pc.max if step > 0 else pc.min)(explicit).as_py()) is not None:
+        table.identities = max(table.identities, (int(furthest) - seed) // step + 1)
+
+
 def derived(session: Session, database: Database, table: Table, rows: pa.Table, column: TableColumn) -> Any:
     """The values of a rowversion or computed column."""
     if not column.computed:
