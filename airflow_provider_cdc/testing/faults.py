@@ -49,7 +49,7 @@ class Faults:
         after_statement: bool = False,
         times: int | None = 1,
     ) -> Fault:
-        """Answer with an error. 1205 also rolls the transaction back; from severity 20 the connection is closed."""
+        """Answer with an error. 1205 also rolls the transaction back; severity 20 closes the connection."""
         action = _raiser(lambda: SqlError(number, text, severity))
         return self.call(pattern, action, after_rows=after_rows, after_statement=after_statement, times=times)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
-import mssql_python_odbc
+import mssql_python_odbc  # type: ignore[import-untyped]
 
 from airflow_provider_cdc.testing.agent import procedures, views
 from airflow_provider_cdc.testing.agent.capture import CaptureJobs

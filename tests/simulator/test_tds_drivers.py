@@ -180,8 +180,8 @@ def test_pymssql_connects_at_each_encryption_level(sim, encryption):
         assert query(connection, "SELECT 1") == [(1,)]
 
 
-@pytest.mark.parametrize("encrypt", ["no", "yes"])
-@pytest.mark.parametrize("size", [512, 32767])
+# The ODBC driver cannot encrypt a packet of more than about 16,350 bytes.
+@pytest.mark.parametrize(("size", "encrypt"), [(512, "no"), (512, "yes"), (32767, "no"), (16000, "yes")])
 def test_any_packet_size_carries_long_messages_both_ways(sim, size, encrypt):
     text = sim.odbc_connection_string("shop").replace("Encrypt=yes", f"Encrypt={encrypt}")
     with closing(pyodbc.connect(text, attrs_before={SQL_ATTR_PACKET_SIZE: size})) as connection:

@@ -64,8 +64,9 @@ def test_a_connection_can_drop_on_either_side_of_a_commit(sim, after_statement, 
     assert sim.execute("SELECT id FROM t", "shop") == kept
 
 
-def test_a_deadlock_victim_loses_its_transaction(sim):
-    sim.faults.fail("SELECT 2", 1205)
+@pytest.mark.parametrize("after_rows", [None, 1])
+def test_a_deadlock_victim_loses_its_transaction(sim, after_rows):
+    sim.faults.fail("SELECT 2", 1205, after_rows=after_rows)
     with connect(sim, "pyodbc") as connection:
         connection.execute("BEGIN TRAN; INSERT t VALUES (1)")
         with pytest.raises(ERRORS, match="1205"):

@@ -2,7 +2,8 @@
 
 import struct
 
-from airflow_provider_cdc.testing.contract import DEFAULT_COLLATION, SqlError
+from airflow_provider_cdc.testing.contract import DEFAULT_COLLATION
+from airflow_provider_cdc.testing.engine import unsupported
 
 # Start of the name: locale id, SQL sort order, codec.
 _FAMILIES = {
@@ -41,7 +42,7 @@ def encode_collation(name: str | None) -> bytes:
             flags = sum(_FLAGS.get(word, 0) for word in name.lower().split("_"))
             version = 2 << 28 if "_100_" in name else 0
             return struct.pack("<IB", locale | flags | version, sort_order)
-    raise SqlError(50000, f"The simulator does not model the collation {name}.")
+    raise unsupported(f"the collation {name}")
 
 
 def codec(collation: bytes) -> str:

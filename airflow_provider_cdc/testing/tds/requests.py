@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from airflow_provider_cdc.testing.contract import MAX, Parameter, SqlError, SqlType
+from airflow_provider_cdc.testing.engine import unsupported
 from airflow_provider_cdc.testing.tds.collations import codec
 from airflow_provider_cdc.testing.tds.rows import DAY_1900, LEGACY_TYPES, SHORT_TYPES, TICKS_PER_DAY, time_bytes
 
@@ -99,7 +100,7 @@ def transaction(data: bytes) -> str:
     reader = _Reader(data)
     kind, statements = reader.number(2), []
     if kind not in (5, 7, 8, 9):
-        raise SqlError(50000, "The simulator does not model distributed transactions.")
+        raise unsupported("distributed transactions")
     if kind != 5:
         verb = {7: "COMMIT", 8: "ROLLBACK", 9: "SAVE"}[kind]
         statements.append(f"{verb} TRANSACTION {reader.text(reader.number(1) // 2)}".strip())
@@ -141,7 +142,7 @@ def _typed_value(reader: _Reader) -> tuple[SqlType, object]:
     elif code == 0x28:
         kind = SqlType("date")
     else:
-        raise SqlError(50000, f"The simulator does not model parameters of TDS type {code:#x}.")
+        raise unsupported(f"parameters of TDS type {code:#x}")
     if kind.name.endswith("money"):
         kind = replace(kind, precision=19 if kind.name == "money" else 10, scale=4)
     data = reader.counted(1)

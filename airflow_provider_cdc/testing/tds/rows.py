@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from airflow_provider_cdc.testing.contract import MAX, Column, SqlError, SqlType
+from airflow_provider_cdc.testing.contract import MAX, Column, SqlType
+from airflow_provider_cdc.testing.engine import unsupported
 from airflow_provider_cdc.testing.tds.collations import codec, encode_collation
 from airflow_provider_cdc.testing.tds.tokens import long_text, short_text
 
@@ -113,7 +114,7 @@ def _variable(kind: SqlType) -> _Format:
         info = struct.pack("<BH", 0xF0, 892 if name == "hierarchyid" else 0xFFFF)
         info += b"".join(map(short_text, ("master", "sys", name))) + long_text("Microsoft.SqlServer.Types")
     else:
-        raise SqlError(50000, f"The simulator cannot send the type {name}. CAST it to another type.")
+        raise unsupported(f"sending the type {name}; CAST it to another")
     return _Format(info, lambda values: _chunked(payload(values)), b"\xff" * 8)
 
 
