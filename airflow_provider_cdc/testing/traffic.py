@@ -32,7 +32,9 @@ class Traffic:
         if self._faults.latency:
             time.sleep(self._faults.latency.total_seconds())
 
-    def intercept(self, sql: str, kind: int, run: Callable[[], Iterator[Event]]) -> Iterator[Event]:
+    def intercept(
+        self, sql: str, kind: int, run: Callable[[], Iterator[Event]], bound: Mapping[str, object]
+    ) -> Iterator[Event]:
         texts = [sql, *_dynamic_sql(sql, bound)] if kind == BATCH else []
         with self._lock:
             self.requests += kind != TRANSACTION

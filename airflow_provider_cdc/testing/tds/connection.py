@@ -206,9 +206,11 @@ class Connection:
                 self._run(name, RPC, lambda: self._session.call(name, arguments))
         return b""
 
-    def _run(self, sql: str, kind: int, run: Callable[[], Iterator[Event]]) -> None:
+    def _run(
+        self, sql: str, kind: int, run: Callable[[], Iterator[Event]], bound: Mapping[str, object] | None = None
+    ) -> None:
         try:
-            self._send(self._endpoint.backend.intercept(sql, kind, run))
+            self._send(self._endpoint.backend.intercept(sql, kind, run, bound or {}))
         except SqlError as error:
             if error.message.number == _DEADLOCK:
                 self._send(self._session.run("IF @@TRANCOUNT > 0 ROLLBACK"))
