@@ -46,7 +46,9 @@ class Database:
 
     def purge(self):
         """Cleans up all but the newest commit, for every capture instance."""
-        for (instance,) in self.sql("SELECT capture_instance FROM cdc.change_tables"):
+        for (instance,) in self.sql(
+            "SELECT capture_instance FROM cdc.change_tables WHERE start_lsn <= sys.fn_cdc_get_max_lsn()"
+        ):
             self.sql(
                 "DECLARE @mark binary(10) = sys.fn_cdc_get_max_lsn(); "
                 f"EXEC sys.sp_cdc_cleanup_change_table N'{instance}', @mark, 5000"
