@@ -32,7 +32,7 @@ def user_type_ids(database: Database) -> dict[str, int]:
     "sys.databases",
     """name sysname, database_id int, create_date datetime, collation_name sysname, is_cdc_enabled bit,
     snapshot_isolation_state tinyint, is_read_committed_snapshot_on bit, is_read_only bit, state_desc nvarchar(60),
-    log_reuse_wait_desc nvarchar(60)""",
+    log_reuse_wait_desc nvarchar(60), replica_id uniqueidentifier""",
 )
 def _databases(session: Session, _: Database) -> Rows:
     for db in session.server.databases.values():
@@ -40,7 +40,7 @@ def _databases(session: Session, _: Database) -> Rows:
             int(name in db.options) for name in ("ALLOW_SNAPSHOT_ISOLATION", "READ_COMMITTED_SNAPSHOT", "READ_ONLY")
         )
         waiting = "REPLICATION" if db.log.pending else "NOTHING"
-        yield db.name, db.id, db.created, db.collation, bool(db.cdc), *options, "ONLINE", waiting
+        yield db.name, db.id, db.created, db.collation, bool(db.cdc), *options, "ONLINE", waiting, None
 
 
 @SYSTEM.view(
