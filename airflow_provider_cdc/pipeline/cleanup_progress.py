@@ -24,7 +24,8 @@ _RETRY = "The low watermark has moved all the same. Run the cleanup job again, o
 
 class CleanupProgress:
     def __init__(self, server: Server, session_name: str, since: datetime) -> None:
-        self.server, self.since = server, since
+        self.server = server
+        self.since = since.replace(microsecond=since.microsecond // 1000 * 1000)  # as exact as an event's time
         # In this order, so that a run which ends meanwhile is seen as still running, or with all of its events.
         self.activity = server.activity("cleanup")
         self.has_history, self.outcome = server.history("cleanup")

@@ -47,8 +47,9 @@ def scan_events(client: Client, session_name: str, after: FilePosition | None = 
 
 def _read(client: Client, session: str, record: type[_E], after: FilePosition | None) -> Events[_E]:
     rows = client.rows(
-        "SELECT t.target_name, t.target_data, s.create_time, s.max_dispatch_latency FROM sys.dm_xe_sessions AS s "
-        "JOIN sys.dm_xe_session_targets AS t ON t.event_session_address = s.address "
+        "SELECT t.target_name, t.target_data, s.create_time, "
+        "(SELECT max_dispatch_latency FROM sys.server_event_sessions WHERE name = @name) AS max_dispatch_latency "
+        "FROM sys.dm_xe_sessions AS s JOIN sys.dm_xe_session_targets AS t ON t.event_session_address = s.address "
         "WHERE s.name = @name AND t.target_name IN (N'event_file', N'ring_buffer') ORDER BY t.target_name",
         name=session,
     )
