@@ -62,7 +62,7 @@ def _connection_string(connection: Any, database: str | None, options: Mapping[s
         "UID": connection.login,
         "PWD": connection.password,
         "APP": _APPLICATION,
-        "PacketSize": 16383,  # the most that an encrypted connection allows
+        "PacketSize": 15872,  # large, and with its headers still inside one TLS record
         **_NO_RECONNECTION,
         "ApplicationIntent": "ReadOnly" if str(extra.get("read_only")).lower() in ("true", "1") else None,
         **_ENCRYPTION[encryption],

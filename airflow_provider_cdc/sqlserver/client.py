@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import pyarrow as pa
 import tenacity
 
-from airflow_provider_cdc.exceptions import CdcError, ConflictError, ServerError
+from airflow_provider_cdc.exceptions import CdcError, ConflictError, ServerError, TransientError
 from airflow_provider_cdc.sqlserver import errors
 from airflow_provider_cdc.sqlserver.drivers import Driver
 from airflow_provider_cdc.sqlserver.statement import Statement, Value
@@ -22,6 +22,7 @@ Row = dict[str, Any]
 PIECE_BYTES = 12 << 20
 _FETCH_BYTES = 2 << 20
 _FETCH_ROWS = 8192
+_END = "cdc_end_of_batch"
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,6 @@ class Client:
     def __init__(self, source: Source, *, dry_run: bool = False) -> None:
         self.source = source
         self.dry_run = dry_run
-        self.scripts: list[str] = []
         self.cancelled = False
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cdc-driver")
         self._running: Future[Any] | None = None
@@ -90,7 +90,6 @@ class Client:
     )
     def change(self, statement: Statement) -> Result:
         """Run a statement that changes the server, or in a dry run only log it."""
-        self.scripts += [] if self.scripts[-1:] == [statement.script] else [statement.script]
         if self.dry_run:
             log.info("Dry run. This was not sent:\n%s", statement.script)
             return Result()
@@ -175,22 +174,33 @@ class Client:
 
     def _collect(self, text: str, values: list[object]) -> Result:
         cursor, result = self._driver.cursor, Result()
-        self._driver.execute(text, values)
+        for names in self._results(text, values, result.messages):
+            result.rows += [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+        return result
+
+    def _results(self, text: str, values: list[object], messages: list[str]) -> Iterator[list[str]]:
+        """
+        Stop at each result, and give its column names.
+
+        A driver can take a connection that breaks between two rows for the end of the rows. So every batch ends
+        with a result of our own, and has failed unless that arrives.
+        """
+        cursor, ended = self._driver.cursor, False
+        self._driver.execute(f"{text}\nSELECT 0 AS {_END};", values)
         while True:
-            result.messages += self._driver.messages()
-            if cursor.description:
-                names = [column[0] for column in cursor.description]
-                result.rows += [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+            messages += self._driver.messages()
+            names = [column[0] for column in cursor.description or ()]
+            ended |= names == [_END]
+            if names and not ended:
+                yield names
             if not cursor.nextset():
-                result.messages += self._driver.messages()
-                return result
+                break
+        if not ended:
+            raise TransientError("The connection broke before the whole result had arrived. Retry.")
 
     def _pieces(self, statement: Statement, schema: pa.Schema) -> Iterator[pa.Table]:
-        cursor = self._driver.cursor
-        self._driver.execute(*self._bound(statement))
-        while not cursor.description:
-            if not cursor.nextset():
-                raise ServerError("The server sent no result.")
+        results = self._results(*self._bound(statement), [])
+        next(results)
         batches, size, rows = [], 0, 2
         while (batch := self._driver.fetch(rows, schema)).num_rows:
             batches.append(batch)
@@ -200,8 +210,7 @@ class Client:
             if size >= PIECE_BYTES:
                 yield pa.Table.from_batches(batches)
                 batches, size = [], 0
-        while cursor.nextset():  # an error can follow the last row
-            pass
+        next(results, None)  # an error can follow the last row
         if batches:
             yield pa.Table.from_batches(batches)
 
