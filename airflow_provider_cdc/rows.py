@@ -31,7 +31,11 @@ ALL_CHANGES_FIELDS = [
 ]
 
 Codes = NDArray[np.int8]
-_NAMES = pa.array(OPERATIONS, pa.large_string())
+
+
+def _names() -> pa.Array:
+    # Not a constant: making an array loads pandas, where that is installed, and so would importing Feed.
+    return pa.array(OPERATIONS, pa.large_string())
 
 
 def row_schema(layout: Layout, kind: str = "net") -> pa.Schema:
@@ -39,11 +43,11 @@ def row_schema(layout: Layout, kind: str = "net") -> pa.Schema:
 
 
 def operation_names(codes: Codes) -> pa.DictionaryArray:
-    return pa.DictionaryArray.from_arrays(codes - np.int8(1), _NAMES)
+    return pa.DictionaryArray.from_arrays(codes - np.int8(1), _names())
 
 
 def operation_codes(rows: pa.Table) -> Codes:
-    codes: Codes = pc.index_in(rows[OP], _NAMES).to_numpy().astype(np.int8) + np.int8(1)
+    codes: Codes = pc.index_in(rows[OP], _names()).to_numpy().astype(np.int8) + np.int8(1)
     return codes
 
 
