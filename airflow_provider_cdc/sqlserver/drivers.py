@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-_ODBC_PREFIX = re.compile(r"^(\[[^\]]*\] ?)+")
+_ODBC_PREFIX = re.compile(r"^(Executing parameters: )?(\[[^\]]*\] ?)+")
 
 
 class Driver(ABC):

@@ -38,6 +38,10 @@ def translate(number: int | None, state: str, text: str) -> ServerError:
         text = "A value could not be converted or stored. The server's text is withheld, since it quotes row values."
     if "certificate verify failed" in text or "certificate chain" in text:
         return LoginError(f"{_CERTIFICATE} The driver said: {text}")
+    if state == "IM002":
+        return LoginError(
+            f'{text}. Name an installed ODBC driver in hook_params: {{"driver": "ODBC Driver 18 for SQL Server"}}.'
+        )
     if state.startswith(("08", "HYT")) and number not in (4060, 18456, *UNAVAILABLE):
         remedy = (
             "If the server is only slow, raise query_timeout or login_timeout in hook_params."
