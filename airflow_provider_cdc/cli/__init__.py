@@ -22,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return demo.main()
     # These commands only read, so Ctrl-C has nothing to tidy up, and need not wait for a driver's thread.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    warnings.showwarning = lambda *_, **__: None  # Airflow resets the filters
+    warnings.simplefilter("ignore")
+    sys.warnoptions.append("ignore")  # or Airflow turns its own warnings on again
     # Airflow logs to standard output. Airflow 3 looks for connections in its metastore only in a server process.
     os.environ.update(AIRFLOW__LOGGING__LOGGING_LEVEL="CRITICAL", _AIRFLOW_PROCESS_CONTEXT="server")
     try:

@@ -23,6 +23,7 @@ _FACTS = (
 )
 _PLATFORMS = {catalog.AZURE_SQL_DATABASE: "Azure SQL Database", catalog.MANAGED_INSTANCE: "Azure SQL Managed Instance"}
 _USER = "<this login's user>"  # as the server's errors are translated
+_KEYWORDS = ("encrypt", "trustservercertificate")
 _YES = ("yes", "true", "mandatory", "strict")
 _NAMED = 5
 
@@ -64,7 +65,8 @@ def _tls(hook: CdcHook) -> Check:
         remedy = "use the driver mssql-python, or demand encryption and name a 'ca file' in freetds.conf"
     else:
         asked = _folded(_ENCRYPTION[extra.get("encryption") or "verify"]) | given
-        remedy = "remove the extra 'encryption', and point SSL_CERT_FILE at your authority's certificate"
+        cause = "the TLS keywords of hook_params" if given.keys() & _KEYWORDS else "the extra 'encryption'"
+        remedy = f"remove {cause}, and point SSL_CERT_FILE at your authority's certificate"
     if asked.get("encrypt", "yes") not in _YES:
         return Check("tls", "warning", f"Encrypted only if the server demands it. To be safe, {remedy}.")
     if asked.get("trustservercertificate") in _YES and asked.get("encrypt") != "strict":
@@ -104,7 +106,7 @@ def _platform(client: Client, database: catalog.Database, facts: Row) -> Check:
 
 
 def _grants(server: Server) -> Check:
-    """A login may be meant for some of the tables, so it fails only if it can read none."""
+    """A login may be meant for some tables or columns only, so it fails only if it sees none of them."""
     known = server.bounds.instances.values()
     changed_tables(server, dict.fromkeys(known))  # raises with the GRANT to ask for
     wanted = []
@@ -120,9 +122,9 @@ def _grants(server: Server) -> Check:
     more = f" And so on for {len(wanted) - _NAMED} more." if wanted[_NAMED:] else ""
     return Check(
         "grants",
-        "failed" if len(wanted) == len(known) else "warning",
-        f"This login cannot read {len(wanted)} of {counted(len(known), 'capture instance')}. "
-        f"Ask a DBA to run: USE {quote(server.database.name)}; {' '.join(wanted[:_NAMED])}{more}",
+        "warning" if any(instance.source_object_id in server.tables for instance in known) else "failed",
+        f"This login lacks rights on {len(wanted)} of {counted(len(known), 'capture instance')}, so their snapshots "
+        f"or exports can fail. Ask a DBA to run: USE {quote(server.database.name)}; {' '.join(wanted[:_NAMED])}{more}",
     )
 
 

@@ -111,7 +111,7 @@ def _print_backlogs(backlogs: list[Backlog]) -> None:
         output.print_text("No consumer or target has read this feed yet.")
         return
     output.print_table(
-        [column("Consumer"), column("Table"), column("Rows waiting", number=True), column("Done to (UTC)", whole=True)],
+        [column("Consumer"), column("Table"), column("Backlog", number=True), column("Done to (UTC)", whole=True)],
         [(b.consumer, b.table, f"{b.rows:,}", output.moment(b.finished_through) or "not started") for b in backlogs],
     )
     for consumer, run_id in {b.consumer: b.claimed_by for b in backlogs if b.claimed_by}.items():
