@@ -1,6 +1,6 @@
 """From a window as it was asked for to the LSNs that the server's functions take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal, TypeAlias
 
@@ -47,14 +47,16 @@ class Span:
 
     def first_lsn(self, lookup: Lookup, instance: CaptureInstance, last: Lsn) -> Lsn:
         """It is above ``last`` if the window is empty."""
-        start, low = self.start, min_lsn(lookup.client, instance)
-        if isinstance(start, str):
-            return low
-        if isinstance(start, Lsn):
-            require_retained(instance, start, low, start >= low)
-            return start
+        start = self.start
+        if not isinstance(start, datetime):
+            low = min_lsn(lookup.client, instance)
+            first = low if isinstance(start, str) else start
+            require_retained(instance, first, low, first >= low)
+            return first
+        # In a timeline that cleanup has cut, this finds the oldest entry left. So read the low watermark after it.
         first = lookup.timeline.first_at_or_after(start) or last.next()
-        oldest = lookup.timeline.start_of(instance)
+        low = min_lsn(lookup.client, instance)
+        oldest = lookup.timeline.start_of(replace(instance, start_lsn=low))
         require_retained(instance, start, oldest, start >= oldest)
         return max(first, low)  # entries between its creation and its first LSN belong to other tables
 

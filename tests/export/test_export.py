@@ -139,7 +139,7 @@ def test_a_window_waits_for_capture_but_not_for_a_change(make_db):
     assert exported(db, *window) == [1]
 
 
-@pytest.mark.parametrize("moment", ["before the plan", "before the read", "during the read"])
+@pytest.mark.parametrize("moment", ["before the plan", "during the plan", "before the read", "during the read"])
 @pytest.mark.parametrize("by", ["_cdc_lsn", "_cdc_commit_time"])
 def test_a_window_that_cleanup_has_cut_is_refused_and_the_old_file_stays(db, moment, by):
     db.start()
@@ -149,6 +149,8 @@ def test_a_window_that_cleanup_has_cut_is_refused_and_the_old_file_stays(db, mom
     start, before = exported(db, columns=[by])[0], contents(folder(db))
     if moment == "before the plan":
         db.purge()
+    elif moment == "during the plan":
+        db.sim.faults.call("is_descending_key", db.purge)
     else:
         db.sim.faults.call(READ, db.purge, after_rows=1 if moment == "during the read" else None)
     with pytest.raises(errors.RetentionGapError, match="holds changes only from") as raised:
