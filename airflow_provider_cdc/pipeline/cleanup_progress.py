@@ -19,6 +19,7 @@ from airflow_provider_cdc.sqlserver.events import CleanupEvent, Events, cleanup_
 from airflow_provider_cdc.sqlserver.events.sessions import require_events
 
 _ROUNDING = timedelta(seconds=2)  # Agent drops the fractions of both a run's start and its duration
+_HEARTBEAT = timedelta(minutes=5)
 _RETRY = "The low watermark has moved all the same. Run the cleanup job again, or CdcCleanupOperator."
 
 
@@ -43,8 +44,12 @@ class CleanupProgress:
 
     def idle(self, clear_for: timedelta) -> Poll:
         """Whether no run is under way, and none is due within ``clear_for``."""
-        if self._is_running() or (self.activity is None and self._left_over()):
+        if self._is_running():
             return self._waiting()
+        if self.activity is None and (left := self._left_over() or self._mapping_under_way()):
+            self._raise_errors(run := self._run_between(self.since, None))
+            state = f"Rows are left below the low watermark in {', '.join(left)}: cleanup is running, or has failed."
+            return Poll(f"{state}{self._progress(run)}{self.no_events}")
         if clear_for and (due := self._due(clear_for)):
             return Poll(f"Cleanup is due at {due:%Y-%m-%d %H:%M:%S} UTC, less than {span(clear_for)} from now.")
         if ended := self._by_job() if self.has_history else self._by_events():
@@ -58,7 +63,7 @@ class CleanupProgress:
         except UnsupportedError as error:
             return None, f" There are no events to give progress or totals: {error}"
         except PermissionDeniedError:
-            return None, f" For progress and totals from events, ask a DBA for {grants.EVENTS}."
+            return None, f" For progress and totals from events, ask a DBA for {grants.SERVER_STATE}."
 
     def _is_running(self) -> bool:
         # An Agent that dies leaves its runs open.
@@ -135,6 +140,10 @@ class CleanupProgress:
     def _mapping_left(self, mark: Lsn | None) -> bool:
         lowest = min(filter(None, [mark, self._low_water_mark()]), default=None)
         return bool(lowest and capture.stamp_at_or_before(self.server.client, lowest.previous()))
+
+    def _mapping_under_way(self) -> list[str]:
+        run = self._run_between(self.now - 2 * _HEARTBEAT, None)
+        return ["cdc.lsn_time_mapping"] if run and self._mapping_left(run.low_water_mark) else []
 
     def _low_water_mark(self) -> Lsn | None:
         return min(filter(None, (i.start_lsn for i in self.server.bounds.instances.values())), default=None)

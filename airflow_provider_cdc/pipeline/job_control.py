@@ -1,6 +1,7 @@
 """Change, start and stop the jobs. Agent only takes a request, so each step waits to see it carried out."""
 
 import logging
+import re
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 
@@ -143,7 +144,7 @@ class JobControl:
             texts = self.client.change(Statement.call(f"sys.sp_cdc_{verb}_job", job_type=job_type)).messages
             accepted = True
         except ServerError as error:
-            if error.number != _REFUSED_BY_AGENT:
+            if error.number != _REFUSED_BY_AGENT or not re.search("already|not currently running", str(error)):
                 raise
             texts, accepted = [str(error)], False
         if verb == "start" and agent.is_reported_off(texts):

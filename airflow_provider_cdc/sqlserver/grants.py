@@ -9,7 +9,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 SERVICES = "VIEW SERVER STATE (VIEW SERVER SECURITY STATE suffices from SQL Server 2022)"
-EVENTS = "VIEW SERVER STATE (VIEW SERVER PERFORMANCE STATE suffices from SQL Server 2022)"
+SERVER_STATE = "VIEW SERVER STATE (VIEW SERVER PERFORMANCE STATE suffices from SQL Server 2022)"
 DATABASE_STATE = "VIEW DATABASE STATE (VIEW DATABASE PERFORMANCE STATE suffices from SQL Server 2022)"
 JOB_SETTINGS = "SELECT on msdb.dbo.cdc_jobs, or membership of db_owner"
 JOB_HISTORY = "SELECT on msdb.dbo.cdc_jobs, msdb.dbo.sysjobactivity and msdb.dbo.sysjobhistory"

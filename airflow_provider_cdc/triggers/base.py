@@ -60,7 +60,7 @@ class SourceTrigger(BaseTrigger):
         poke_interval: float = 60,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**kwargs)  # type: ignore[no-untyped-call]
         self.source: dict[str, Any] = {
             "mssql_conn_id": mssql_conn_id,
             "database": database,

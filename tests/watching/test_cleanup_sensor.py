@@ -1,4 +1,5 @@
 from datetime import timedelta
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,10 @@ from airflow_provider_cdc.exceptions import (
 )
 from airflow_provider_cdc.lsn import Lsn
 from airflow_provider_cdc.operators import CdcConfigureJobsOperator, CdcEventSessionOperator
+from airflow_provider_cdc.pipeline.cleanup_runs import runs_of
+from airflow_provider_cdc.pipeline.server import Server
 from airflow_provider_cdc.sensors import CdcCleanupSensor
+from airflow_provider_cdc.sqlserver.events import CleanupEvent
 from tests.support.watching import NOON, change_rows, insert, poke, reader, track
 
 MINUTE = timedelta(minutes=1)
@@ -102,6 +106,20 @@ def test_a_good_run_after_a_failed_one_succeeds(db):
         ended(db, since)
     clean(db)
     assert ended(db, since)["rows_deleted"] == {"dbo.t": 100}
+
+
+@pytest.mark.parametrize("counts", [[40, 70, 100], [40, 30, 30]], ids=["running totals", "since the last event"])
+@pytest.mark.parametrize("mapping_stage_names", ["cdc.lsn_time_mapping", "cdc.dbo_t_CT"])
+def test_totals_hold_however_the_server_fills_in_what_is_not_documented(db, counts, mapping_stage_names):
+    ids = f"SELECT DB_ID(), OBJECT_ID(N'cdc.dbo_t_CT'), OBJECT_ID(N'{mapping_stage_names}')"
+    ((database, table, mapping),) = track(db, "t").sql(ids)
+    event = partial(CleanupEvent, timestamp=NOON, database_id=database)
+    events = [event(change_table_id=table, change_table_delete_count=count) for count in counts]
+    with db.hook().connect() as client:
+        server = Server(client)
+        (run,) = runs_of(server, [*events, event(change_table_id=mapping, lsn_time_mapping_delete_count=7)])
+        assert run.totals(server) == {"rows_deleted": {"dbo.t": 100}, "mapping_rows_deleted": 7}
+    assert run.reached_mapping
 
 
 def test_every_driver_sees_the_same_result(each_driver_db):
@@ -219,8 +237,9 @@ def test_idle_waits_only_while_a_cleanup_runs(db, evidence):
     assert poke(db, CdcCleanupSensor, until=" Idle ", **login)
     db.sim.faults.slow_cleanup(MINUTE)
     clean(db)
-    assert poke(db, CdcCleanupSensor, until="idle", **login) is None
-    db.sim.advance(2 * MINUTE)
+    for _ in range(2):  # the change table, then the LSN mapping
+        assert poke(db, CdcCleanupSensor, until="idle", **login) is None
+        db.sim.advance(MINUTE)
     assert poke(db, CdcCleanupSensor, until="idle", **login)["rows_deleted"] == {"dbo.t": 100}
 
 

@@ -10,7 +10,7 @@ from tests.support.dags import DAGS
 from tests.support.scheduler import Scheduler
 from tests.support.watching import insert, track
 
-pytest.importorskip("airflow.sdk.execution_time.context", reason="Asset watchers need Airflow 3.")
+pytest.importorskip("airflow.sdk", reason="Asset watchers need Airflow 3.")
 
 GATE = """
 from airflow.sdk import DAG
@@ -49,16 +49,16 @@ def test_sensors_and_the_watcher_run_end_to_end_and_outlast_a_triggerer_restart(
 
         airflow.stop("triggerer")
         db.sql("EXEC sys.sp_cdc_start_job N'cleanup'")
+        restart = len(airflow.log("triggerer"))
         airflow.start("triggerer")
         airflow.wait(lambda: states() == ["success", "success"], "the sensors to succeed")
         for task in ("deferred", "rescheduled"):
             assert airflow.returned("gate", run_id, task)["rows_deleted"] == {"dbo.Orders": 3}
 
-        # Only the watcher is left to connect. The start of its second look means that one has found nothing.
-        looks = db.sim.faults.call("SET NOCOUNT ON", lambda: None, times=None)
-        airflow.wait(lambda: looks.fired >= 2, "the watcher to look")
+        airflow.wait(lambda: "No changes." in airflow.log("triggerer")[restart:], "the watcher to look again")
         assert loads() == ["success"]
         insert(db, 4, "Orders")
         airflow.wait(lambda: loads() == ["success", "success"], "the second load")
-        assert airflow.request("GET", "assets/events")["total_entries"] == 2
+        events = airflow.request("GET", "assets/events")["asset_events"]
+        assert sum(event["name"] == "shop_orders_changed" for event in events) == 2
     assert len(db.feed_rows("Orders")) == 4

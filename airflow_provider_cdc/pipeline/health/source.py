@@ -106,7 +106,9 @@ def log_held(server: Server, limits: Limits, *, capture_is_late: bool) -> Check:
     if capture_is_late or is_full:
         remedy = "Get capture running, or raise maxtrans and maxscans. A log backup does not free it."
         return Check(name, "failed" if capture_is_late and is_full else "warning", f"{state} {remedy}", used)
-    return unknown(name, grants.DATABASE_STATE) if used is None else Check(name, "ok", state, used)
+    if used is None:
+        return unknown(name, grants.SERVER_STATE if server.has_agent else grants.DATABASE_STATE)
+    return Check(name, "ok", state, used)
 
 
 def change_table_rows(server: Server, limits: Limits) -> Check:
