@@ -294,8 +294,9 @@ def test_status_is_unhealthy_for_a_missing_feed_or_an_old_watermark(cli, make_db
 def test_changes_names_operations_and_changed_columns(cli, each_driver_db):
     track(db := each_driver_db)
     db.change("INSERT t VALUES (1, 'a', NULL)", "UPDATE t SET n = 5", "DELETE t")
-    lines = cli("changes", *source(db), "[DBO].T", columns=80).out.splitlines()
-    assert [line[21:] for line in lines[1:]] == [
+    result = cli("changes", *source(db), "[DBO].T", columns=80)
+    assert (result.code, result.err) == (0, "")
+    assert [line.split(maxsplit=2)[2] for line in result.out.splitlines()[1:]] == [
         "insert  id=1, v='a', n=NULL",
         "update  id=1, n=NULL -> 5",
         "delete  id=1, v='a', n=5",
@@ -336,7 +337,11 @@ def test_follow_prints_each_new_change_once_under_one_header(cli, db):
     header, *lines = cli("changes", *source(db), "t", "-f", "-n", 0, meanwhile=steps, columns=80).out.splitlines()
     inserts = [f"insert  id={number}, v='a', n=0" for number in range(1, 251)]
     assert header.startswith("Committed (UTC)")
-    assert [line[21:] for line in lines] == [*inserts, "update  id=2, n=0 -> 1", "delete  id=1, v='a', n=0"]
+    assert [line.split(maxsplit=2)[2] for line in lines] == [
+        *inserts,
+        "update  id=2, n=0 -> 1",
+        "delete  id=1, v='a', n=0",
+    ]
 
 
 def test_follow_stops_when_cleanup_overtakes_it(cli, db):
