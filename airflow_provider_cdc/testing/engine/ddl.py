@@ -101,9 +101,9 @@ class Alteration:
         ids = [other.id for other in table.indexes]
         index = replace(index, id=1 if index.id == 1 and 1 not in ids else max([1, *ids]) + 1)
         index = replace(index, keys=tuple(column.id for column in columns))
-        if index.unique and not index.filtered and len(table.rows):
+        if index.unique and not index.filtered and len(rows := self.session.transaction.overlay(table, table.rows)):
             try:
-                writes.check_unique(self.session, table, index, table.rows, table.rows)
+                writes.check_unique(self.session, table, index, rows, rows)
             except SqlError as error:
                 raise SqlError(1505, f"CREATE UNIQUE INDEX terminated. {error.message.text}") from None
         table.indexes.append(index)
