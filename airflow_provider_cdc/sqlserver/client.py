@@ -204,6 +204,8 @@ class Client:
         batches, size, rows = [], 0, 2
         while (batch := self._driver.fetch(rows, schema)).num_rows:
             batches.append(batch)
+            if batch.num_rows < rows and self._driver.fetches_past_end:
+                break
             size += (fetched := batch.get_total_buffer_size())
             # Values can be 100 MB each, so feel the way up to a full fetch.
             rows = max(1, min(_FETCH_ROWS, rows * 16, _FETCH_BYTES * batch.num_rows // max(fetched, 1)))

@@ -15,6 +15,7 @@ class Driver(ABC):
     """One connection in autocommit mode, with one cursor."""
 
     placeholder: ClassVar[str] = "?"
+    fetches_past_end: ClassVar[bool] = False  # a fetch after a short one would take rows of the next result
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -95,6 +96,7 @@ class Pyodbc(Driver):
 
 class Pymssql(Driver):
     placeholder = "%s"
+    fetches_past_end = True
 
     def __init__(self, connection: Any) -> None:
         connection.autocommit(True)
