@@ -60,12 +60,26 @@ class _Attempt:
         head, wanted = self.head, self._wanted()
         keyless = [name for name in wanted if not self.feed.log.layout(head.tables[name].layout).key]
         wanted = {name: table for name, table in wanted.items() if name not in keyless}
+        with self.target.transaction(reading=True):
+            due, catalog = self._plan(wanted)
+        report = self._write(due, catalog) if due else Report(head.number)
+        if keyless:
+            raise UnsupportedError(
+                f"{', '.join(keyless)} has no key, so its changes cannot be matched to rows. All other tables were "
+                "applied. Give it a primary key or Table(key=), or leave it out with exclude_tables."
+            )
+        return report
+
+    def _plan(self, wanted: dict[str, TableName]) -> tuple[list[TableApply], Catalog]:
+        """The tables that have work to do, or an error that names every table that is refused."""
         before = Catalog(self.target)
         positions = read_positions(self.target, before, list(map(before.resolve, wanted.values())))
         # Read after the positions: if another apply changes a table from here on, moving its position fails.
         catalog = Catalog(self.target)
         jobs = [
-            TableApply(self.feed, head, self.target, name, catalog.resolve(table), positions.get(before.resolve(table)))
+            TableApply(
+                self.feed, self.head, self.target, name, catalog.resolve(table), positions.get(before.resolve(table))
+            )
             for name, table in wanted.items()
         ]
         for group in collisions((job.name, str(job.table)) for job in jobs):
@@ -83,13 +97,7 @@ class _Attempt:
                 job.plan(self.settings.strategy)
         if failures:
             raise combined(failures)
-        report = self._write(due, catalog) if due else Report(head.number)
-        if keyless:
-            raise UnsupportedError(
-                f"{', '.join(keyless)} has no key, so its changes cannot be matched to rows. All other tables were "
-                "applied. Give it a primary key or Table(key=), or leave it out with exclude_tables."
-            )
-        return report
+        return due, catalog
 
     def _wanted(self) -> dict[str, TableName]:
         """The feed's tables that are asked for, with their names in the target."""

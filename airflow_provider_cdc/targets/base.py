@@ -112,8 +112,10 @@ class Target(ABC):
             yield
             self.stop_if_cancelled()
             self.run_batch("COMMIT")
-        except BaseException:
-            with suppress(CdcError):  # the database may have rolled back by itself
+        except BaseException as error:
+            if not isinstance(error, Exception):  # such as a task's timeout, which leaves its statement running
+                self.cancel()
+            with suppress(CdcError):  # it may have rolled back already, and otherwise will on close
                 self.run_batch("ROLLBACK")
             raise
 

@@ -94,7 +94,8 @@ class PostgresTarget(Target):
         return [name for (name,) in self.execute("SELECT nspname FROM pg_namespace")]
 
     def tables(self) -> list[TableName]:
-        return [TableName(*row) for row in self.execute("SELECT schemaname, tablename FROM pg_tables")]
+        query = "SELECT schemaname, tablename FROM pg_tables WHERE schemaname !~ '^(pg_|information_schema$)'"
+        return [TableName(*row) for row in self.execute(query)]
 
     def describe(self, table: TableName) -> ExistingTable:
         name = self.qualified(table)

@@ -1,0 +1,155 @@
+"""CdcSyncTaskGroup and its example DAGs, under real Airflow."""
+
+import os
+from datetime import UTC, datetime
+
+import pytest
+from airflow.providers.common.compat.sdk import DAG, AirflowSkipException, task
+
+from airflow_provider_cdc.exceptions import ConfigurationError
+from airflow_provider_cdc.feed import Feed
+from airflow_provider_cdc.operators import table_asset
+from airflow_provider_cdc.operators.groups import AssignGroupsOperator, ExtractShareOperator
+from airflow_provider_cdc.tables import Table
+from airflow_provider_cdc.task_groups import CdcSyncTaskGroup
+from tests.support.dags import load_dag, run_dag
+
+pytestmark = pytest.mark.usefixtures("airflow_db")
+DAY_1, DAY_2 = (datetime(2027, 1, day, tzinfo=UTC) for day in (1, 2))
+
+
+@pytest.fixture
+def shop(db, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_SHOP", os.environ[f"AIRFLOW_CONN_{db.arguments['mssql_conn_id'].upper()}"])
+    monkeypatch.setenv("CDC_FEED", str(db.feed_path))
+    db.sql(
+        "CREATE SCHEMA sales",
+        "CREATE TABLE Orders (id int PRIMARY KEY, v varchar(20)); INSERT Orders VALUES (1, 'a'), (2, 'b')",
+        "CREATE TABLE sales.Customers (id int PRIMARY KEY, v varchar(20), Email varchar(50))",
+        "INSERT sales.Customers VALUES (1, 'Ann', 'ann@example.com')",
+    )
+    return db
+
+
+def example(file_name, warehouse):
+    warehouse.register("warehouse")
+    return load_dag(file_name)
+
+
+def asset_events():
+    from airflow.models.asset import AssetEvent
+    from airflow.utils.session import create_session
+
+    with create_session() as session:
+        events = session.query(AssetEvent).order_by(AssetEvent.id)
+        return [event.asset.uri for event in events if event.source_task_id.endswith("apply")]
+
+
+def groups_of(db):
+    return {table: folder.name for folder in db.feed_path.iterdir() for table in Feed(folder).tables()}
+
+
+def test_postgres_example_follows_the_source_and_an_old_run_cannot_take_it_back(shop, make_warehouse):
+    warehouse = make_warehouse("postgres")
+    dag = example("sync_to_postgres.py", warehouse)
+    shop.enable(["Orders", "sales.*"])
+    shop.scan()
+    assert set(run_dag(dag, logical_date=DAY_1).values()) == {"success"}
+    assert warehouse.rows(table='sales."Customers"') == [(1, "Ann")]
+
+    earlier = len(asset_events())
+    shop.change("UPDATE Orders SET v = 'c' WHERE id = 1", "DELETE Orders WHERE id = 2")
+    run_dag(dag, logical_date=DAY_2)
+    assert set(run_dag(dag, logical_date=DAY_1).values()) == {"success"}
+    assert warehouse.rows(table='dbo."Orders"') == [(1, "c")]
+    assert asset_events()[earlier:] == [table_asset("warehouse", "[dbo].[orders]").uri]
+
+
+def test_apply_drains_the_healthy_tables_while_the_run_shows_the_broken_one(shop, make_warehouse):
+    warehouse = make_warehouse("duckdb")
+    dag = example("sync_to_postgres.py", warehouse)
+    shop.enable(["Orders", "sales.*"])
+    shop.scan()
+    run_dag(dag)
+    shop.sql("EXEC sys.sp_cdc_disable_table N'sales', N'Customers', N'all'")
+    shop.change("INSERT Orders VALUES (3, 'c')")
+    shop.enable("sales.*")
+    shop.change("INSERT sales.Customers VALUES (2, 'Bo', NULL)")
+    run = dag.test()
+    states = {each.task_id: each.state for each in run.get_task_instances()}
+    assert (run.state, states["sync.extract"], states["sync.apply"]) == ("failed", "failed", "success")
+    assert warehouse.rows(table="dbo.Orders") == [(1, "a"), (2, "b"), (3, "c")]
+
+
+def test_a_skipped_group_applies_nothing(db):
+    with DAG("skipped") as dag:
+
+        @task
+        def skip():
+            raise AirflowSkipException
+
+        skip() >> CdcSyncTaskGroup("sync", tables="t", feed=str(db.feed_path), target_conn_id="warehouse")
+    assert set(run_dag(dag).values()) == {"skipped"}
+
+
+def test_sql_server_example_flags_deletes_and_verifies(shop, make_warehouse):
+    warehouse = make_warehouse("sqlserver")
+    dag = example("sync_to_sql_server.py", warehouse)
+    shop.enable(["Orders", "sales.*"])
+    shop.scan()
+    run_dag(dag)
+    shop.change("DELETE Orders WHERE id = 2")
+    names = ("wait_for_cleanup", "extract", "apply", "verify", "done")
+    assert run_dag(dag) == {f"sync.{name}": "success" for name in names}
+    assert warehouse.rows("id, _cdc_deleted", "shop.Orders") == [(1, False), (2, True)]
+    assert warehouse.rows(table="shop.Clients") == [(1, "Ann")]
+
+
+def test_many_tables_example_maps_a_feed_to_each_group_and_leaves_out_what_it_is_told(shop, make_warehouse):
+    warehouse = make_warehouse("postgres")
+    dag = example("sync_many_tables.py", warehouse)
+    shop.sql("CREATE TABLE tmp_load (n int)", "CREATE TABLE items (id int PRIMARY KEY); INSERT items VALUES (7)")
+    run_dag(dag)
+    shop.scan()
+    instances = dag.test().get_task_instances()
+
+    assert {each.state for each in instances} == {"success"}
+    groups = groups_of(shop)
+    assert set(groups) == {"dbo.Orders", "dbo.items", "sales.Customers"}
+    assert sum(each.task_id == "sync.group.apply" for each in instances) == len(set(groups.values())) > 1
+    assert warehouse.rows("*", 'sales."Customers"') == [(1, "Ann")]
+    assert warehouse.rows("id", "dbo.items") == [(7,)]
+
+
+def test_a_table_keeps_its_group_when_the_list_its_name_or_the_count_changes(shop):
+    def extract_all(tables, groups):
+        options = {"tables": tables, "exclude_tables": None}
+        for group in shop.run(AssignGroupsOperator, feed=str(shop.feed_path), groups=groups, **options):
+            shop.run(ExtractShareOperator, **group, **options)
+        return sorted((name, folder.name) for folder in shop.feed_path.iterdir() for name in Feed(folder).tables())
+
+    shop.enable("*.*")
+    shop.scan()
+    everything = [Table("*.*", exclude_columns="Email")]
+    before = extract_all(everything, 50)
+    assert len({group for _, group in before}) == 2
+    assert extract_all("sales.*", " 1 ") == before
+    shop.change("EXEC sp_rename 'dbo.Orders', 'Purchases'", "CREATE TABLE added (id int PRIMARY KEY)")
+    shop.enable("added")
+    shop.scan()
+    assert extract_all(everything, 1) == sorted([*before, ("dbo.added", "group-000")])
+
+
+def test_groups_are_refused_in_a_folder_that_is_one_feed(db):
+    db.start()
+    with pytest.raises(ConfigurationError, match="already one feed"):
+        db.run(AssignGroupsOperator, tables="t", exclude_tables=None, feed=str(db.feed_path), groups=2)
+
+
+def test_history_reads_all_changes_and_a_switch_cannot_be_a_template():
+    common = {"tables": "t", "feed": "/feed", "target_conn_id": "warehouse"}
+    dag = DAG("history")
+    CdcSyncTaskGroup("sync", strategy="history", dag=dag, **common)
+    assert dag.get_task("sync.extract").mode == "all"
+    with pytest.raises(ConfigurationError, match="must be True, False or a dict"):
+        CdcSyncTaskGroup("other", enable="{{ params.enable }}", dag=dag, **common)
