@@ -1,7 +1,7 @@
 """Clean up at a quiet hour, but only once the feed has read what cleanup will delete. Then report on it."""
 
 import os
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from airflow.providers.common.compat.sdk import DAG, task
 
@@ -15,7 +15,13 @@ from airflow_provider_cdc.sensors import CdcCaptureSensor, CdcCleanupSensor
 
 FEED = os.environ.get("CDC_FEED", "/var/lib/cdc/shop")
 
-with DAG("cdc_cleanup_gate", schedule="30 3 * * *", catchup=False, default_args={"mssql_conn_id": "shop"}) as dag:
+with DAG(
+    "cdc_cleanup_gate",
+    schedule="30 3 * * *",
+    start_date=datetime(2026, 1, 1),
+    catchup=False,
+    default_args={"mssql_conn_id": "shop"},
+) as dag:
     # --8<-- [start:configure]
     configure = CdcConfigureJobsOperator(task_id="configure", retention=timedelta(days=7), threshold=4000)
     # --8<-- [end:configure]
