@@ -53,6 +53,10 @@ class FeedStorageError(FeedError):
     terminal = False
 
 
+class CommitNotStoredError(FeedStorageError):
+    """The storage refused a commit, and it is certain that the commit will not appear."""
+
+
 class ConflictError(CdcError):
     """Something else changed the feed or the source meanwhile. Nothing was committed."""
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 import msgspec
 
 from airflow_provider_cdc.columns import Layout
-from airflow_provider_cdc.exceptions import ConflictError, FeedError, FeedStorageError
+from airflow_provider_cdc.exceptions import CommitNotStoredError, ConflictError, FeedError, FeedStorageError
 from airflow_provider_cdc.feed.commit import FORMAT, Commit
 from airflow_provider_cdc.feed.storage import Storage
 from airflow_provider_cdc.lsn import Lsn
@@ -98,7 +98,9 @@ class CommitLog:
             try:
                 return self._parse(draft.number, self.storage.read(commit_path(draft.number))).attempt == draft.attempt
             except FileNotFoundError:
-                raise FeedStorageError(f"Commit {draft.number} was not stored. {error}") from error
+                # A request to object storage can still land after it has timed out.
+                kind = CommitNotStoredError if self.storage.is_local else FeedStorageError
+                raise kind(f"Commit {draft.number} was not stored. {error}") from error
         return True
 
     def _newest(self, folder: str, level: int) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from airflow_provider_cdc.exceptions import CdcError, ConflictError
+from airflow_provider_cdc.exceptions import CdcError, CommitNotStoredError, ConflictError
 from airflow_provider_cdc.feed.commit import BatchEntry, Commit, TableState
 from airflow_provider_cdc.feed.files import discard
 from airflow_provider_cdc.feed.log import CommitLog
@@ -68,10 +68,10 @@ class Writer:
                 draft.tables[plan.name] = replace(state, version=draft.number, writer=self._id)
 
         named = self._uncommitted & set(_paths(updates))
-        self._uncommitted -= named  # after any error but a conflict, the commit may exist
+        self._uncommitted -= named  # after most errors the commit may exist
         try:
             commit = self.log.append(operation, change)
-        except ConflictError:
+        except (ConflictError, CommitNotStoredError):
             self._uncommitted |= named
             raise
         for plan, _, _ in updates:
