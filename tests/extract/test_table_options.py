@@ -117,3 +117,13 @@ def test_an_idle_run_costs_the_same_for_any_number_of_tables(db):
     db.extract("t*")
     assert db.sim.requests - requests <= 10
     assert len(set(db.feed_path.rglob("*.*")) - files) == 1
+
+
+def test_cleanup_while_a_start_time_is_looked_up_is_a_gap(db):
+    db.start()
+    moment = db.sim.now + timedelta(seconds=1)
+    db.sim.advance(timedelta(seconds=10))
+    db.change("INSERT t VALUES (1, 'a')", "INSERT t VALUES (2, 'b')")
+    db.sim.faults.call("tran_end_time BETWEEN", db.purge)
+    with pytest.raises(errors.RetentionGapError):
+        db.extract(Table("t", start_at=moment), feed=db.feed_path / "second")

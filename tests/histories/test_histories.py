@@ -5,7 +5,7 @@ import uuid
 from collections import Counter
 
 import pytest
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import run_state_machine_as_test
 
@@ -26,7 +26,14 @@ def run(make_machine, histories, steps):
         return make_machine()
 
     count = int(os.environ.get("CDC_HISTORIES", histories))
-    limits = settings(max_examples=count, stateful_step_count=steps, suppress_health_check=list(HealthCheck))
+    # Histories are short, and shrinking one would take minutes.
+    limits = settings(
+        max_examples=count,
+        stateful_step_count=steps,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],
+        report_multiple_bugs=False,
+    )
     run_state_machine_as_test(counted, settings=limits)
     print(dict(ran))
 

@@ -1,5 +1,6 @@
 """Where a table that is new to the feed begins."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from airflow_provider_cdc.arguments import as_position
@@ -8,6 +9,7 @@ from airflow_provider_cdc.lsn import Lsn
 from airflow_provider_cdc.pipeline.extract.continuity import check_reached
 from airflow_provider_cdc.sqlserver.captured import CapturedTable
 from airflow_provider_cdc.sqlserver.catalog import Bounds
+from airflow_provider_cdc.sqlserver.instances import min_lsn
 from airflow_provider_cdc.sqlserver.timeline import Timeline, utc_now
 
 Start = str | Lsn | datetime
@@ -35,7 +37,8 @@ def first_watermark(start: Start, source: CapturedTable, bounds: Bounds, timelin
     if start > utc_now(timeline.client):
         raise ConfigurationError(f"start_at {start} of {source.table.name} is in the future.")
     first = timeline.first_at_or_after(start)
-    oldest = timeline.start_of(source.instance)
+    # In a timeline that cleanup has just cut, that is the oldest entry left. So read the low watermark again.
+    oldest = timeline.start_of(replace(source.instance, start_lsn=min_lsn(timeline.client, source.instance)))
     _require_history(source, start, oldest, start >= oldest)
     return max(first, low).previous() if first else now
 
