@@ -67,6 +67,7 @@ class CdcApplyOperator(CdcOperator):
         self.exclude_tables = exclude_tables
         self.target_hook_params = target_hook_params
         self._target: Target | None = None
+        self._changed: dict[str, str] = {}
         # An alias lets the task choose, as it runs, which assets get an event.
         if AssetAlias(APPLIED_TABLES) not in self.outlets:
             self.outlets = [*self.outlets, AssetAlias(APPLIED_TABLES)]
@@ -79,6 +80,7 @@ class CdcApplyOperator(CdcOperator):
         settings, feed = self._settings(), open_feed(self.feed)
         with open_target(self.target_conn_id, self.target_hook_params) as self._target:
             report = apply(feed, self._target, settings)
+        self._changed = {name: applied.target.quoted for name, applied in report.tables.items()}
         tables: dict[str, dict[str, Any]] = {}
         for name, applied in report.tables.items():
             how = "replaced by a snapshot" if applied.replaced else "changed"
@@ -90,6 +92,14 @@ class CdcApplyOperator(CdcOperator):
                 events.add(asset, extra={"commit": report.commit, **tables[name]})
         self.log.info("%d tables changed; the target is at commit %d of %s", len(tables), report.commit, feed)
         return {"commit": report.commit, "rows": sum(each.rows for each in report.tables.values()), "tables": tables}
+
+    def get_openlineage_facets_on_complete(self, _: object) -> Any:
+        from airflow_provider_cdc.hooks.base import get_connection
+        from airflow_provider_cdc.hooks.feed import open_feed
+        from airflow_provider_cdc.operators.lineage import applied
+
+        database = (self.target_hook_params or {}).get("database")
+        return applied(get_connection(self.target_conn_id), database, open_feed(self.feed), self._changed)
 
     def on_kill(self) -> None:
         if self._target:

@@ -4,11 +4,11 @@ import os
 from datetime import UTC, datetime
 
 import pytest
-from airflow.providers.common.compat.sdk import DAG, AirflowSkipException, task
+from airflow.providers.common.compat.sdk import DAG, AirflowSkipException
 
 from airflow_provider_cdc.exceptions import ConfigurationError
 from airflow_provider_cdc.feed import Feed
-from airflow_provider_cdc.operators import table_asset
+from airflow_provider_cdc.operators import CdcEnableOperator, table_asset
 from airflow_provider_cdc.operators.groups import AssignGroupsOperator, ExtractShareOperator
 from airflow_provider_cdc.tables import Table
 from airflow_provider_cdc.task_groups import CdcSyncTaskGroup
@@ -81,15 +81,12 @@ def test_apply_drains_the_healthy_tables_while_the_run_shows_the_broken_one(shop
     assert warehouse.rows(table="dbo.Orders") == [(1, "a"), (2, "b"), (3, "c")]
 
 
-def test_a_skipped_group_applies_nothing(db):
-    with DAG("skipped") as dag:
+def test_a_skipped_group_applies_nothing(shop, monkeypatch):
+    def skip(*_):
+        raise AirflowSkipException
 
-        @task
-        def skip():
-            raise AirflowSkipException
-
-        skip() >> CdcSyncTaskGroup("sync", tables="t", feed=str(db.feed_path), target_conn_id="warehouse")
-    assert set(run_dag(dag).values()) == {"skipped"}
+    monkeypatch.setattr(CdcEnableOperator, "perform", skip)
+    assert set(run_dag(load_dag("sync_to_postgres.py")).values()) == {"skipped"}
 
 
 def test_sql_server_example_flags_deletes_and_verifies(shop, make_warehouse):
@@ -120,6 +117,18 @@ def test_many_tables_example_maps_a_feed_to_each_group_and_leaves_out_what_it_is
     assert warehouse.rows("*", 'sales."Customers"') == [(1, "Ann")]
     assert warehouse.rows("id", "dbo.items") == [(7,)]
 
+    shop.change("DROP TABLE items", "DELETE Orders WHERE id = 2", "UPDATE sales.Customers SET v = 'Anne'")
+    run = dag.test()
+    assert run.state == "failed"
+    assert [each.task_id for each in run.get_task_instances() if each.state == "failed"] == ["sync.group.extract"]
+    assert warehouse.rows(table='dbo."Orders"') + warehouse.rows(table='sales."Customers"') == [(1, "a"), (1, "Anne")]
+
+
+def test_groups_in_a_folder_that_is_one_feed_fail_the_run(shop):
+    shop.start()
+    states = run_dag(load_dag("sync_many_tables.py"), mark_success_pattern="sync.enable")
+    assert (states["sync.assign_groups"], states["sync.done"]) == ("failed", "upstream_failed")
+
 
 def test_a_table_keeps_its_group_when_the_list_its_name_or_the_count_changes(shop):
     def extract_all(tables, groups):
@@ -138,12 +147,6 @@ def test_a_table_keeps_its_group_when_the_list_its_name_or_the_count_changes(sho
     shop.enable("added")
     shop.scan()
     assert extract_all(everything, 1) == sorted([*before, ("dbo.added", "group-000")])
-
-
-def test_groups_are_refused_in_a_folder_that_is_one_feed(db):
-    db.start()
-    with pytest.raises(ConfigurationError, match="already one feed"):
-        db.run(AssignGroupsOperator, tables="t", exclude_tables=None, feed=str(db.feed_path), groups=2)
 
 
 def test_history_reads_all_changes_and_a_switch_cannot_be_a_template():
