@@ -3,7 +3,7 @@ BIN = $(VENV)/bin
 UV = .venv-uv/bin/uv
 STATEMENTS = $(abspath build/statements)
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m airflow_provider_cdc.demo
@@ -12,6 +12,10 @@ test: lint
 	rm -rf $(STATEMENTS) && mkdir -p $(STATEMENTS)
 	CDC_SIMULATOR_STATEMENTS=$(STATEMENTS) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 	$(BIN)/python scripts/check_tsql.py $(STATEMENTS)
+
+bench: $(VENV)/.test
+	$(UV) pip install --quiet --python $(BIN)/python --group bench
+	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

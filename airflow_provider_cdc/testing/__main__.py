@@ -7,6 +7,8 @@ from datetime import timedelta
 
 from airflow_provider_cdc.testing.simulator import Simulator
 
+_TICK = timedelta(milliseconds=200)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m airflow_provider_cdc.testing", description=__doc__)
@@ -16,15 +18,18 @@ def main() -> None:
     parser.add_argument("--platform", default="sqlserver")
     parser.add_argument("--timezone", default="UTC", help="a Windows name, such as 'Pacific Standard Time'")
     parser.add_argument("--latency", type=float, default=0, help="seconds added to each round trip")
+    parser.add_argument("--speed", type=float, default=1, help="how many times faster than real time its clock runs")
     options = vars(parser.parse_args())
     latency = timedelta(seconds=options.pop("latency"))
+    gain = _TICK * (options.pop("speed") - 1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with Simulator(**options) as simulator:
             simulator.faults.latency = latency
             print(simulator.connection_uri("master"), flush=True)
             while True:
-                time.sleep(1)
+                time.sleep(_TICK.total_seconds())
+                simulator.advance(gain)
     except KeyboardInterrupt:
         pass
     except (ValueError, OSError) as error:

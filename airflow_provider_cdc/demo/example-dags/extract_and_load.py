@@ -1,0 +1,1 @@
+../../../dags/extract_and_load.py

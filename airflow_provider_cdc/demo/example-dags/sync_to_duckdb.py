@@ -1,0 +1,1 @@
+../../../dags/sync_to_duckdb.py
