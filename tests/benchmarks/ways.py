@@ -1,6 +1,9 @@
 """The ways to get the same rows into Parquet. Each is timed whole, from connecting to the last file's close."""
 
+import importlib
+import importlib.util
 import os
+import sys
 from urllib.parse import urlsplit
 
 import mssql_python
@@ -8,7 +11,6 @@ import pandas as pd
 import pyarrow.parquet as pq
 from airflow.providers.microsoft.mssql.hooks.mssql import MsSqlHook
 from airflow.providers.odbc.hooks.odbc import OdbcHook
-from mssql_cdc.client import make_client
 
 import airflow_provider_cdc.hooks
 import airflow_provider_cdc.pipeline.extract  # noqa: F401 - like pandas, imported before the clock starts
@@ -16,6 +18,10 @@ from airflow_provider_cdc.feed import Feed
 from airflow_provider_cdc.operators import CdcExtractOperator
 from airflow_provider_cdc.tables import Table
 from tests.benchmarks.source import SHAPES
+
+# The peer's client needs no Spark, but its package's __init__ demands it.
+sys.modules["mssql_cdc"] = importlib.util.module_from_spec(importlib.util.find_spec("mssql_cdc"))
+make_client = importlib.import_module("mssql_cdc.client").make_client
 
 ORDER = "ORDER BY [__$start_lsn], [__$command_id], [__$seqval], [__$operation]"
 

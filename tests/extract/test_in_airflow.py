@@ -46,9 +46,9 @@ def test_killing_the_task_cancels_its_statement(each_driver_db):
 
 def test_a_statement_that_hangs_times_out(each_driver_db):
     hook_params = {**each_driver_db.arguments["hook_params"], "query_timeout": "1"}
-    with each_driver_db.hook(hook_params=hook_params).connect() as client:
-        with pytest.raises(TransientError, match="query_timeout"):
-            client.rows("WAITFOR DELAY '01:00:00'")
+    hook = each_driver_db.hook(hook_params=hook_params)
+    with hook.connect() as client, pytest.raises(TransientError, match="query_timeout"):
+        client.rows("WAITFOR DELAY '01:00:00'")
 
 
 @pytest.fixture
