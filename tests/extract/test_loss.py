@@ -201,3 +201,11 @@ def test_the_slower_of_two_extractors_repeats_nothing(db):
     assert db.extract(mode="all")["rows"] == 0
     assert [batch.rows for batch in db.feed.batches("t")] == [0, 3]
     assert not stray_files(db.feed)
+
+
+def test_cleanup_behind_a_faster_extractor_is_no_gap_for_the_slower(db):
+    db.start()
+    db.change(*THREE_COMMITS)
+    db.sim.faults.call(READ, lambda: (db.extract(), db.purge()))
+    assert db.extract()["rows"] == 0
+    assert len(db.feed_rows()) == 3

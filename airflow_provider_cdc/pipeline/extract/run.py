@@ -34,6 +34,7 @@ class Extraction:
         self.report = Report()
         self._client, self._log, self._settings = client, feed.log, settings
         self._first_upper: Lsn | None = None
+        self._versions: dict[str, int] = {}
         self._rebuilt: set[str] = set()
         limit = settings.max_snapshot_time
         self._deadline = math.inf if limit is None else time.monotonic() + limit.total_seconds()
@@ -67,12 +68,24 @@ class Extraction:
                 Snapshots(writer, survey, self._settings, copying).copy_until(until)
         finally:
             writer.discard_uncommitted()
-        return any([self._has_more(plan) for plan in plans])  # noqa: C419 - each call may clear a failure
+        self._versions |= {plan.name: plan.state.version for plan in plans}
+        return any([self._was_overtaken(), *map(self._has_more, plans)])
+
+    def _was_overtaken(self) -> bool:
+        """A watermark that another run has since moved proves no loss, so such tables are planned again."""
+        failures = self.report.failures
+        losses = [name for name, error in failures.items() if isinstance(error, RetentionGapError | SourceChangedError)]
+        states = head.tables if losses and (head := self._log.head()) else {}
+        moved = [name for name in losses if name in states and states[name].version != self._versions.get(name)]
+        for name in moved:
+            del failures[name]
+        return bool(moved)
 
     def _plan(self, writer: Writer) -> tuple[Survey, list[Plan]]:
         # The feed first: a watermark that another run commits later could lie beyond the maximum that we saw.
         self.report.head = self._log.head()
         states = self.report.head.tables if self.report.head else {}
+        self._versions = {name: state.version for name, state in states.items()}
         survey = Survey(self._client, self._settings, states, self.report.warn)
         upper = survey.bounds.max_lsn
         self._first_upper = upper and min(upper, self._first_upper or upper)
