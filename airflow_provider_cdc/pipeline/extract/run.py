@@ -10,7 +10,7 @@ import time
 
 import tenacity
 
-from airflow_provider_cdc.exceptions import CdcError, ConflictError, RetentionGapError, combined
+from airflow_provider_cdc.exceptions import CdcError, ConflictError, RetentionGapError, SourceChangedError, combined
 from airflow_provider_cdc.feed import Feed
 from airflow_provider_cdc.lsn import Lsn
 from airflow_provider_cdc.pipeline.extract.plan import Plan, Planner
