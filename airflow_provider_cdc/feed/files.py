@@ -77,14 +77,14 @@ def _encoded(pieces: Iterator[pa.Table]) -> Iterator[tuple[pa.Buffer, int]]:
 
 
 def _writer(sink: pa.NativeFile, first: pa.Table) -> pq.ParquetWriter:
-    # Trying a dictionary on a column of distinct values is most of the cost of writing it.
-    sample = first.slice(0, _SAMPLE_ROWS)
-    texts = [field.name for field in first.schema if field.type == pa.large_string()]
-    repetitive = [name for name in texts if len(sample[name].unique()) * 2 < len(sample)]
+    # A dictionary of distinct values, and statistics of text, cost more to write than they save a reader.
+    texts = {f.name: first[f.name][:_SAMPLE_ROWS] for f in first.schema if f.type == pa.large_string()}
+    repetitive = [name for name, sample in texts.items() if len(sample.unique()) * 2 < len(sample)]
     return pq.ParquetWriter(
         sink,
         first.schema,
         use_dictionary=[OP, f"{CHANGED_COLUMNS}.list.element", *repetitive],
+        write_statistics=[name for name in first.column_names if name not in texts and name != OP],
         write_page_checksum=True,
         store_schema=False,  # so that readers see plain text where we hold dictionaries
     )

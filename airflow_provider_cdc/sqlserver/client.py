@@ -13,6 +13,7 @@ import tenacity
 from airflow_provider_cdc.exceptions import CdcError, ConflictError, ServerError, TransientError
 from airflow_provider_cdc.sqlserver import errors
 from airflow_provider_cdc.sqlserver.drivers import Driver
+from airflow_provider_cdc.sqlserver.guids import guid_text
 from airflow_provider_cdc.sqlserver.statement import Statement, Value
 
 log = logging.getLogger(__name__)
@@ -219,13 +220,16 @@ class Client:
 
 def _conform(piece: pa.Table, schema: pa.Schema) -> pa.Table:
     try:
-        # A time can come with its seventh digit, which has a field of its own.
-        columns = [
-            c.cast(f.type, safe=not pa.types.is_time(f.type)) for c, f in zip(piece.columns, schema, strict=True)
-        ]
-        return pa.Table.from_arrays(columns, schema=schema)
+        return pa.Table.from_arrays(list(map(_converted, piece.columns, schema.types)), schema=schema)
     except pa.ArrowException:
         raise _retyped() from None
+
+
+def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if (column.type, kind) == (pa.large_binary(), pa.large_string()):
+        return pa.chunked_array(map(guid_text, column.chunks), kind)
+    # A time can come with its seventh digit, which has a field of its own.
+    return column.cast(kind, safe=not pa.types.is_time(kind))
 
 
 def _retyped() -> ConflictError:

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from airflow_provider_cdc.sqlserver.guids import guid_text
+
 _ODBC_PREFIX = re.compile(r"^(Executing parameters: )?(\[[^\]]*\] ?)+")
 
 
@@ -39,10 +41,7 @@ class Driver(ABC):
     def fetch(self, rows: int, schema: pa.Schema) -> pa.RecordBatch:
         """Up to ``rows`` rows of the current result. None are left when it is empty."""
         columns = list(zip(*self.cursor.fetchmany(rows), strict=True)) or [()] * len(schema)
-        return pa.record_batch([self._array(c, field.type) for c, field in zip(columns, schema, strict=True)], schema)
-
-    def _array(self, values: Sequence[object], kind: pa.DataType) -> pa.Array:
-        return pa.array(values, kind)
+        return pa.record_batch([_array(c, field.type) for c, field in zip(columns, schema, strict=True)], schema)
 
     def cancel(self) -> None:
         self.cursor.cancel()
@@ -122,11 +121,11 @@ class Pymssql(Driver):
         messages, self._messages = self._messages, []
         return messages
 
-    def _array(self, values: Sequence[object], kind: pa.DataType) -> pa.Array:
-        first = next((value for value in values if value is not None), "")
-        if kind == pa.large_string() and not isinstance(first, str):  # UUID objects
-            values = [value and str(value).upper() for value in values]
-        return pa.array(values, kind)
-
     def cancel(self) -> None:
         self.connection._conn.cancel()
+
+
+def _array(values: Sequence[object], kind: pa.DataType) -> pa.Array:
+    if kind == pa.large_string() and isinstance(next(filter(None, values), None), bytes):
+        return guid_text(pa.array(values, pa.large_binary()))
+    return pa.array(values, kind)

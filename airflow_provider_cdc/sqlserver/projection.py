@@ -18,6 +18,7 @@ _VARIANT = (
 _VALUES = {
     "datetimeoffset": "CAST(SWITCHOFFSET({0}, '+00:00') AS datetime2(7))",
     "sql_variant": _VARIANT,
+    "uniqueidentifier": "CAST({0} AS binary(16))",
     **dict.fromkeys(("xml", "json", "ntext", "text"), "CAST({0} AS nvarchar(max))"),
     **dict.fromkeys(("image", *CLR_TYPES), "CAST({0} AS varbinary(max))"),
 }
