@@ -1,26 +1,25 @@
 """python -m tests.benchmarks [GROUP ...]"""
 
+import importlib
 import os
 import sys
 import tempfile
 
 from airflow_provider_cdc.testing import Simulator
-from tests.benchmarks import reading, report
+from tests.benchmarks import report
 
-GROUPS = {
-    group.__name__: group
-    for group in (
-        *(reading.million, reading.repeated_keys, reading.small, reading.five_million),
-        *(reading.shapes, reading.ten_million),
-    )
+MODULES = {
+    **dict.fromkeys(("million", "repeated_keys", "small", "five_million", "shapes", "ten_million"), "reading"),
+    **dict.fromkeys(("many_tables", "long_feed", "importing", "deferred"), "idle"),
+    **dict.fromkeys(("postgres", "small_apply"), "applying"),
+    "interfaces": "interfaces",
 }
 
-if unknown := set(sys.argv[1:]) - set(GROUPS):
-    sys.exit(f"No group {', '.join(unknown)}. There are: {', '.join(GROUPS)}")
+if unknown := set(sys.argv[1:]) - set(MODULES):
+    sys.exit(f"No group {', '.join(unknown)}. There are: {', '.join(MODULES)}")
 with tempfile.TemporaryDirectory() as home:
-    os.environ.update(AIRFLOW_HOME=home, AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR")
     with Simulator() as simulator:
-        os.environ["ODBC_DRIVER"] = simulator.odbc_driver
+        os.environ.update(AIRFLOW_HOME=home, AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR", ODBC_DRIVER=simulator.odbc_driver)
     report.header()
-    for name in sys.argv[1:] or GROUPS:
-        GROUPS[name]()
+    for group in sys.argv[1:] or MODULES:
+        getattr(importlib.import_module(f"{__package__}.{MODULES[group]}"), group)()

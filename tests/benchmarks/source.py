@@ -56,7 +56,7 @@ class Server:
     def create(self, *names, shape="orders"):
         columns = ", ".join(f"{name} {kind}" for name, (kind, _) in SHAPES[shape].items())
         enable = "EXEC sys.sp_cdc_enable_table 'dbo', '{}', @role_name = NULL, @supports_net_changes = 0"
-        self.sql(*(f"CREATE TABLE {name} ({columns}, PRIMARY KEY (id)); {enable.format(name)}" for name in names))
+        self.sql("; ".join(f"CREATE TABLE {n} ({columns}, PRIMARY KEY (id)); {enable.format(n)}" for n in names))
 
     def insert(self, rows, *, table="t", shape="orders", transactions=50, first=1):
         values, step = ", ".join(value for _, value in SHAPES[shape].values()), max(1, rows // transactions)
