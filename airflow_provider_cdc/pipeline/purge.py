@@ -7,7 +7,7 @@ from datetime import timedelta
 from airflow_provider_cdc.exceptions import CleanupFailedError, ConfigurationError, SourceChangedError
 from airflow_provider_cdc.feed import Feed
 from airflow_provider_cdc.lsn import Lsn
-from airflow_provider_cdc.pipeline.extract.continuity import REBUILD
+from airflow_provider_cdc.pipeline.extract.continuity import REBUILD, instance_of
 from airflow_provider_cdc.pipeline.server import Server
 from airflow_provider_cdc.sqlserver import capture, cleanup
 from airflow_provider_cdc.sqlserver.catalog import CaptureInstance
@@ -60,7 +60,9 @@ def _needs(server: Server, feeds: Sequence[Feed]) -> dict[int, tuple[Lsn, str]]:
     needs: dict[int, tuple[Lsn, str]] = {}
     for feed in feeds:
         for table, state in server.states_in(feed).items():
-            if state.origin.recovery_fork != server.database.recovery_fork:
+            # Azure SQL Database names no fork, so there the capture instance must be the one that was read.
+            fork = server.database.recovery_fork
+            if state.origin.recovery_fork != fork or not (fork or instance_of(state.origin, server.bounds)):
                 raise SourceChangedError(
                     f"Nothing was deleted: the feed at {feed} read {table} on another server, or before a restore, so "
                     f"its watermark says nothing about this database. Check the path and the connection. {REBUILD}"

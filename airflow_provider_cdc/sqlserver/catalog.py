@@ -97,9 +97,10 @@ class UniqueIndex:
     descending: list[bool] = field(default_factory=list)
 
 
+# Azure SQL Database lacks the view. A name is only resolved when its statement runs.
 _FORK = (
-    "(SELECT CAST(recovery_fork_guid AS char(36)) FROM sys.database_recovery_status WHERE database_id = DB_ID())"
-    " AS recovery_fork"
+    f"DECLARE @fork char(36); IF CAST(SERVERPROPERTY('EngineEdition') AS int) <> {AZURE_SQL_DATABASE} SET @fork = "
+    "(SELECT CAST(recovery_fork_guid AS char(36)) FROM sys.database_recovery_status WHERE database_id = DB_ID()); "
 )
 
 
@@ -109,8 +110,8 @@ def optional_lsn(value: bytes | None) -> Lsn | None:
 
 def database(client: Client) -> Database:
     (row,) = client.rows(
-        "SELECT name, database_id, is_cdc_enabled, "
-        f"CAST(CASE snapshot_isolation_state WHEN 1 THEN 1 ELSE 0 END AS bit) AS allows_snapshot_isolation, {_FORK}, "
+        f"{_FORK}SELECT name, database_id, is_cdc_enabled, @fork AS recovery_fork, "
+        "CAST(CASE snapshot_isolation_state WHEN 1 THEN 1 ELSE 0 END AS bit) AS allows_snapshot_isolation, "
         "CAST(SERVERPROPERTY('EngineEdition') AS int) AS engine_edition, "
         "CAST(SERVERPROPERTY('ProductMajorVersion') AS int) AS major_version "
         "FROM sys.databases WHERE name = DB_NAME()"
@@ -131,11 +132,12 @@ def tables(client: Client) -> dict[TableName, SourceTable]:
 
 def bounds(client: Client) -> Bounds:
     rows = client.rows(
-        "SELECT m.max_lsn, m.recovery_fork, c.capture_instance AS name, c.object_id, c.source_object_id, c.start_lsn, "
-        "c.create_date, c.supports_net_changes, c.role_name, c.index_name, c.filegroup_name, c.partition_switch, "
+        f"{_FORK}SELECT m.max_lsn, @fork AS recovery_fork, c.capture_instance AS name, c.object_id, "
+        "c.source_object_id, c.start_lsn, c.create_date, c.supports_net_changes, c.role_name, c.index_name, "
+        "c.filegroup_name, c.partition_switch, "
         "(SELECT COUNT(*) FROM cdc.ddl_history AS h WHERE h.object_id = c.object_id AND h.required_column_update = 1) "
         "AS altered_columns, t.modify_date AS source_modify_date "
-        f"FROM (SELECT sys.fn_cdc_get_max_lsn() AS max_lsn, {_FORK}) AS m "
+        "FROM (SELECT sys.fn_cdc_get_max_lsn() AS max_lsn) AS m "
         "LEFT JOIN cdc.change_tables AS c ON 1 = 1 LEFT JOIN sys.tables AS t ON t.object_id = c.source_object_id"
     )
     max_lsn, fork = rows[0]["max_lsn"], rows[0]["recovery_fork"]
@@ -156,7 +158,9 @@ def columns(client: Client, object_ids: Collection[int], *, cdc: bool = False) -
         "THEN c.user_type_id ELSE c.system_type_id END) AS type"
         + (
             ", k.column_id AS source_column_id, k.column_ordinal FROM sys.columns AS c "
-            "LEFT JOIN cdc.captured_columns AS k ON k.object_id = c.object_id AND k.column_name = c.name "
+            "LEFT JOIN cdc.captured_columns AS k ON k.object_id = c.object_id "
+            # On Azure SQL Database, the catalog's collation can differ from that of the tables.
+            "AND k.column_name COLLATE CATALOG_DEFAULT = c.name "
             if cdc
             else " FROM sys.columns AS c "
         )

@@ -47,6 +47,8 @@ class Platform:
         for table in _JOB_TABLES if self.is_database else ():
             text = f"Reference to database and/or server name in 'msdb.dbo.{table}' is not supported in this version."
             _refuse_reading(server, f"msdb.dbo.{table}", 40515, text)
+        if self.is_database:
+            del server.registry.views["sys.database_recovery_status"]
         for verb, switch in _SWITCHES.items():
             if self.is_database:
                 server.registry.procedure(f"sys.sp_cdc_{verb}_db")(_for_owner(switch))

@@ -81,13 +81,15 @@ def test_retention_is_the_jobs_unless_given_and_tables_limit_the_purge(db):
     assert (change_rows(db) < 4, change_rows(db, "dbo_u")) == (True, 2)
 
 
-def test_a_feed_that_cannot_vouch_for_this_database_stops_the_purge(db, make_db, tmp_path, monkeypatch):
+@pytest.mark.parametrize("platform", ["sqlserver", "azure_sql_database"])
+def test_a_feed_that_cannot_vouch_for_this_database_stops_the_purge(make_db, tmp_path, monkeypatch, platform):
+    db = make_db(platform=platform)
     db.start()
     commit(db, 1, 2, 3)
     db.extract()
     other = make_db("other", sim=db.sim)
     other.start()
-    with Simulator(agent=False) as elsewhere:
+    with Simulator(agent=False, platform=platform) as elsewhere:
         namesake = Database(elsewhere, db.name, tmp_path / "namesake", monkeypatch.setenv)
         namesake.start()
     for feeds, error, message in [

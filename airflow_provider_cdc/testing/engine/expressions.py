@@ -156,7 +156,7 @@ class Scope:
 
     def _on_collate(self, node: Node) -> Expr:
         item, name = self.value(node.this), self.compiler.syntax.name(node.expression)
-        name = self.compiler.session.db.collation if name.upper() == "DATABASE_DEFAULT" else name
+        name = self.compiler.session.db.collation if name.upper() in ("DATABASE_DEFAULT", "CATALOG_DEFAULT") else name
         return replace(cast(item, replace(item.type, collation=name)), rank=2)
 
     def _on_case(self, node: Node) -> Expr:
