@@ -20,23 +20,39 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 DRIVERS = ["mssql-python", "pyodbc", "pymssql"]
+REAL_SERVER = os.environ.get("CDC_TEST_MSSQL_URI")
 
 
 def pytest_unconfigure():
     shutil.rmtree(AIRFLOW_HOME, ignore_errors=True)
 
 
+def pytest_runtest_setup(item):
+    if REAL_SERVER and item.path.is_relative_to(Path(__file__).parent / "simulator"):
+        pytest.skip("It tests the simulator.")
+
+
 @pytest.fixture
 def make_db(tmp_path, monkeypatch):
-    """Makes a scratch database on a simulator of its own, with these options, or on the ``sim`` that is given."""
+    """
+    Makes a scratch database on a simulator of its own, with these options, or on the ``sim`` that is given.
+
+    With CDC_TEST_MSSQL_URI it is on that server, and a test that asks for a simulator in any way is skipped.
+    """
     from airflow_provider_cdc.testing import Simulator
     from tests.support.database import Database
+    from tests.support.real_server import needs_simulator, scratch_database
 
     with ExitStack() as stack:
 
         def make(name="shop", *, sim=None, driver="mssql-python", **options):
+            feed_path = tmp_path / f"feed-{name}"
+            if REAL_SERVER:
+                if sim or options:
+                    needs_simulator()
+                return stack.enter_context(scratch_database(name, feed_path, monkeypatch, driver))
             sim = sim or stack.enter_context(Simulator(**{"agent": False, **options}))
-            return Database(sim, name, tmp_path / f"feed-{name}", monkeypatch.setenv, driver)
+            return Database(sim, name, feed_path, monkeypatch.setenv, driver)
 
         yield make
 

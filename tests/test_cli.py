@@ -194,7 +194,7 @@ def test_doctor_names_the_operator_that_enables_cdc_and_enables_nothing(cli, db)
     assert "CdcEnableOperator" in result.checks["cdc"]["message"]
     assert not db.hook().is_cdc_enabled()
     db.enable(())
-    assert "No table of shop is tracked" in cli("doctor", *source(db)).out
+    assert f"No table of {db.name} is tracked" in cli("doctor", *source(db)).out
 
 
 def test_doctor_fails_an_edition_without_cdc(cli, make_db):

@@ -29,12 +29,12 @@ def test_a_result_that_is_cut_at_any_row_is_an_error(each_driver_db, fault):
 
 @pytest.mark.parametrize("driver", ["mssql-python", "pyodbc"])
 @pytest.mark.parametrize("kind", ["nvarchar(9)", "nvarchar(max)"])
-def test_half_a_surrogate_pair_becomes_the_replacement_character(make_db, monkeypatch, kind, driver):
+def test_half_a_surrogate_pair_becomes_the_replacement_character(make_db, cdc_simulator, monkeypatch, kind, driver):
     # The simulator cannot store one, so it is put on the wire in place of a private character.
     encode = wire.RowEncoder.encode
     monkeypatch.setattr(wire.RowEncoder, "encode", lambda *both: encode(*both).replace(b"\x77\xe7", b"\x3d\xd8"))
     select = f"SELECT CAST(v AS {kind}) FROM (VALUES (N'a\ue777b'), (N'a\ue777')) AS t (v)"
-    with make_db(driver=driver).hook().connect() as client:
+    with make_db(sim=cdc_simulator, driver=driver).hook().connect() as client:
         table = client.table(Statement(select), pa.schema([("v", pa.large_string())]))
     assert table["v"].to_pylist() == ["a\ufffdb", "a\ufffd"]
 

@@ -29,6 +29,12 @@ from airflow_provider_cdc.testing.xevents.views import register_views
 Rows = list[tuple[Any, ...]]
 
 
+def bundled_odbc_driver() -> str:
+    system = "macos" if host.system() == "Darwin" else "linux/debian_ubuntu"
+    machine = "arm64" if host.machine() in ("aarch64", "arm64") else "x86_64"
+    return str(next(Path(mssql_python_odbc.get_libs_dir(), system, machine, "lib").glob("libmsodbcsql*")))
+
+
 class HeldSession:
     """A connection that keeps its transaction and settings from one batch to the next."""
 
@@ -120,9 +126,7 @@ class Simulator:
     @property
     def odbc_driver(self) -> str:
         """The path of the ODBC Driver 18 that comes with mssql-python."""
-        system = "macos" if host.system() == "Darwin" else "linux/debian_ubuntu"
-        machine = "arm64" if host.machine() in ("aarch64", "arm64") else "x86_64"
-        return str(next(Path(mssql_python_odbc.get_libs_dir(), system, machine, "lib").glob("libmsodbcsql*")))
+        return bundled_odbc_driver()
 
     def connection_uri(self, database: str = "master", login: str = "sa", password: str = "simulator") -> str:
         """An Airflow ``mssql`` connection."""

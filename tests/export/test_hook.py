@@ -150,4 +150,4 @@ def test_snapshot_isolation_is_allowed_once_and_not_in_a_dry_run(db):
     assert db.hook(dry_run=True).allow_snapshot_isolation()
     assert db.hook().allow_snapshot_isolation()
     assert not db.hook().allow_snapshot_isolation()
-    assert db.sql("SELECT snapshot_isolation_state FROM sys.databases WHERE name = 'shop'") == [(1,)]
+    assert db.sql("SELECT snapshot_isolation_state FROM sys.databases WHERE name = DB_NAME()") == [(1,)]

@@ -54,7 +54,7 @@ def test_a_statement_that_hangs_times_out(each_driver_db):
 @pytest.fixture
 def example(db, airflow_db, monkeypatch):
     db.sql("CREATE TABLE Employees (id int PRIMARY KEY)", "INSERT Employees VALUES (1)")
-    monkeypatch.setenv("AIRFLOW_CONN_SHOP", db.sim.connection_uri(db.name))
+    db.register("shop")
 
     def run(feed=db.feed_path):
         monkeypatch.setenv("CDC_FEED", str(feed))

@@ -52,7 +52,7 @@ def test_naming_a_table_does_not_undo_the_exclusions_of_its_pattern(shop):
         ({"tables": Table("Users", start_at="2027-01-01")}, "no time zone"),
         ({"tables": ["Users", Table("dbo.users", mode="all")]}, "with other options"),
         ({"tables": "sales.*", "exclude_tables": "sales.Ordres"}, "Did you mean sales.Orders"),
-        ({"tables": "other.dbo.Users"}, "not in database shop"),
+        ({"tables": "other.dbo.Users"}, r"not in database \w*shop"),
         ({"tables": []}, "tables is empty"),
         ({"tables": "Users", "mode": "nett"}, "'net', 'all'"),
         ({"tables": "Users", "server_timezone": "Pacific"}, "not a time zone"),

@@ -1,12 +1,16 @@
 """A scratch source database, with its Airflow connection and a folder for a feed."""
 
 import json
+import os
 import uuid
 
 from airflow_provider_cdc.feed import Feed
 from airflow_provider_cdc.hooks import CdcHook
 from airflow_provider_cdc.operators import CdcEnableOperator, CdcExtractOperator
 from airflow_provider_cdc.tables import quote
+from airflow_provider_cdc.testing.simulator import bundled_odbc_driver
+
+SCAN = "EXEC sys.sp_cdc_scan @maxtrans = 1000000, @maxscans = 100"
 
 
 class Database:
@@ -17,20 +21,21 @@ class Database:
 
     def connection(self, driver="mssql-python", login="sa", password="simulator", **extra):
         """Operator arguments for a new Airflow connection to this database."""
-        conn_id = f"source_{uuid.uuid4().hex[:8]}"
-        odbc = driver == "pyodbc"
-        fields = {
-            "conn_type": "odbc" if odbc else "mssql",
-            "host": "127.0.0.1",
-            "port": self.sim.port,
-            "schema": self.name,
-            "login": login,
-            "password": password,
-            "extra": {**({"TrustServerCertificate": "yes"} if odbc else {"encryption": "require"}), **extra},
-        }
+        trusting = {"TrustServerCertificate": "yes"} if driver == "pyodbc" else {"encryption": "require"}
+        place = {"host": "127.0.0.1", "port": self.sim.port}
+        return self._register(driver, **place, login=login, password=password, extra=trusting | extra)
+
+    def _register(self, driver, **fields):
+        conn_id, odbc = f"source_{uuid.uuid4().hex[:8]}", driver == "pyodbc"
+        fields |= {"conn_type": "odbc" if odbc else "mssql", "schema": self.name}
         self._setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps(fields))
-        hook_params = {"driver": str(self.sim.odbc_driver)} if odbc else {}
+        hook_params = {"driver": bundled_odbc_driver()} if odbc else {}
         return {"mssql_conn_id": conn_id, "driver": driver, "hook_params": hook_params}
+
+    def register(self, conn_id):
+        """Gives the connection a second name, such as the one that an example DAG uses."""
+        own = os.environ[f"AIRFLOW_CONN_{self.arguments['mssql_conn_id'].upper()}"]
+        self._setenv(f"AIRFLOW_CONN_{conn_id.upper()}", own)
 
     def sql(self, *batches):
         """Runs each batch, and returns the rows of the last."""
@@ -38,7 +43,11 @@ class Database:
 
     def scan(self):
         """Lets capture catch up."""
-        self.sql("EXEC sys.sp_cdc_scan @maxtrans = 1000000, @maxscans = 100")
+        self.sql(SCAN)
+
+    def capture(self):
+        """As ``scan``, but also beside a capture job that a test has left running."""
+        self.sim.capture()
 
     def change(self, *batches):
         self.sql(*batches)

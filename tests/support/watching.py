@@ -14,16 +14,16 @@ def track(db, *tables, rows=0):
     """Creates and enables tables, each with ``rows`` captured inserts."""
     db.sql(*(f"CREATE TABLE {table} (id int PRIMARY KEY, v varchar(20))" for table in tables))
     db.enable(list(tables))
-    db.sim.capture()
+    db.capture()
     if rows:
         db.sql(*(f"INSERT {table} SELECT value, 'a' FROM GENERATE_SERIES(1, {rows})" for table in tables))
-        db.sim.capture()
+        db.capture()
     return db
 
 
 def insert(db, key, table="t"):
     db.sql(f"INSERT {table} VALUES ({key}, 'a')")
-    db.sim.capture()
+    db.capture()
 
 
 def change_rows(db, instance="dbo_t"):

@@ -1,6 +1,5 @@
 """CdcSyncTaskGroup and its example DAGs, under real Airflow."""
 
-import os
 from datetime import UTC, datetime
 
 import pytest
@@ -20,7 +19,7 @@ DAY_1, DAY_2 = (datetime(2027, 1, day, tzinfo=UTC) for day in (1, 2))
 
 @pytest.fixture
 def shop(db, monkeypatch):
-    monkeypatch.setenv("AIRFLOW_CONN_SHOP", os.environ[f"AIRFLOW_CONN_{db.arguments['mssql_conn_id'].upper()}"])
+    db.register("shop")
     monkeypatch.setenv("CDC_FEED", str(db.feed_path))
     db.sql(
         "CREATE SCHEMA sales",
