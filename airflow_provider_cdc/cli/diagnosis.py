@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from airflow_provider_cdc.cli.output import counted
 from airflow_provider_cdc.exceptions import CdcError, ConfigurationError, PermissionDeniedError, UnsupportedError
 from airflow_provider_cdc.hooks import CdcHook
 from airflow_provider_cdc.hooks.connections import _ENCRYPTION
@@ -15,6 +14,7 @@ from airflow_provider_cdc.sqlserver.client import Client, Row
 from airflow_provider_cdc.sqlserver.drivers import Pymssql, Pyodbc
 from airflow_provider_cdc.sqlserver.timeline import UNKNOWN_ZONE, server_zone
 from airflow_provider_cdc.tables import quote
+from airflow_provider_cdc.wording import counted
 
 _FACTS = (
     "SELECT SUSER_SNAME() AS login_name, USER_NAME() AS user_name, DB_NAME() AS database_name, "

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from airflow_provider_cdc.arguments import DEFAULT_SESSION
 from airflow_provider_cdc.cli import output
-from airflow_provider_cdc.cli.output import column, counted
+from airflow_provider_cdc.cli.output import column
 from airflow_provider_cdc.cli.source import hook_for, later_looks, say_nothing_found
 from airflow_provider_cdc.exceptions import UnsupportedError
 from airflow_provider_cdc.pipeline.cleanup_runs import runs_of
@@ -27,6 +27,7 @@ from airflow_provider_cdc.sqlserver.events import (
 )
 from airflow_provider_cdc.sqlserver.events.records import PHASES, Event
 from airflow_provider_cdc.sqlserver.events.sessions import require_events
+from airflow_provider_cdc.wording import counted
 
 _E = TypeVar("_E", bound=Event)
 

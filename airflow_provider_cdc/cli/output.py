@@ -57,10 +57,6 @@ def moment(time: datetime | None) -> str:
     return time.replace(tzinfo=None).isoformat(" ", "seconds") if time else ""
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 

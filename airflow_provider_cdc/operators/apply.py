@@ -10,6 +10,7 @@ from airflow_provider_cdc.arguments import as_choice
 from airflow_provider_cdc.exceptions import ConfigurationError
 from airflow_provider_cdc.operators.base import CdcOperator
 from airflow_provider_cdc.tables import TableName, Tables, as_tables
+from airflow_provider_cdc.wording import counted
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
@@ -84,13 +85,15 @@ class CdcApplyOperator(CdcOperator):
         tables: dict[str, dict[str, Any]] = {}
         for name, applied in report.tables.items():
             how = "replaced by a snapshot" if applied.replaced else "changed"
-            self.log.info("%s: %s, %s rows", applied.target, how, f"{applied.rows:,}")
+            self.log.info("%s: %s, %s", applied.target, how, counted(applied.rows, "row"))
             tables[name] = {"target": str(applied.target), "rows": applied.rows, "replaced": applied.replaced}
             if "outlet_events" in context:
                 events = context["outlet_events"][AssetAlias(APPLIED_TABLES)]
                 asset = table_asset(self.target_conn_id, applied.target.quoted)
                 events.add(asset, extra={"commit": report.commit, **tables[name]})
-        self.log.info("%d tables changed; the target is at commit %d of %s", len(tables), report.commit, feed)
+        self.log.info(
+            "%s changed; the target is at commit %d of %s", counted(len(tables), "table"), report.commit, feed
+        )
         return {"commit": report.commit, "rows": sum(each.rows for each in report.tables.values()), "tables": tables}
 
     def get_openlineage_facets_on_complete(self, _: object) -> Any:

@@ -11,6 +11,7 @@ from airflow_provider_cdc.arguments import as_bool, as_choice, as_duration, as_i
 from airflow_provider_cdc.exceptions import ConfigurationError
 from airflow_provider_cdc.operators.base import SourceOperator
 from airflow_provider_cdc.tables import MODES, Tables, as_tables
+from airflow_provider_cdc.wording import counted
 
 if TYPE_CHECKING:
     from airflow.providers.common.compat.sdk import Context
@@ -108,7 +109,7 @@ class CdcExtractOperator(SourceOperator):
                 self._announce(context, extraction.report)
                 if known and extraction.report.head:
                     known.remember(extraction.report.head)
-        self.log.info("%s rows in all; %s is at commit %d", f"{summary['rows']:,}", feed, summary["commit"])
+        self.log.info("%s in all; %s is at commit %d", counted(summary["rows"], "row"), feed, summary["commit"])
         return summary
 
     def get_openlineage_facets_on_complete(self, _: object) -> Any:

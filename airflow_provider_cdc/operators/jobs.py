@@ -102,5 +102,5 @@ class CdcJobOperator(AdminOperator):
         changed = self.hook.control_job(
             self.action, self.job_type, maxtrans=self.maxtrans, maxscans=self.maxscans, wait_timeout=self.wait_timeout
         )
-        self.log.info("The %s job: %s", self.job_type, self.action if changed else "nothing to do")
+        self.log.info("%s job, action %s: %s.", self.job_type, self.action, "done" if changed else "nothing to do")
         return {"changed": changed}

@@ -10,7 +10,7 @@ from airflow_provider_cdc.sqlserver import agent, capture, grants, jobs, scans
 from airflow_provider_cdc.sqlserver.clock import span
 from airflow_provider_cdc.sqlserver.timeline import Timeline
 
-START_CAPTURE = "Start it with CdcJobOperator(action='start')."
+START_CAPTURE = "Start it with CdcJobOperator(action='start'), or in the database run EXEC sys.sp_cdc_start_job."
 
 
 def has_passed(server: Server, until: Lsn | datetime, stalled_after: timedelta | None) -> Poll:

@@ -15,6 +15,7 @@ from airflow_provider_cdc.sqlserver.client import Client
 from airflow_provider_cdc.sqlserver.enable import InstanceSettings
 from airflow_provider_cdc.sqlserver.selection import select
 from airflow_provider_cdc.tables import Table
+from airflow_provider_cdc.wording import counted
 
 log = logging.getLogger(__name__)
 _LONGEST_INSTANCE_NAME = 100
@@ -34,6 +35,15 @@ class Changes:
         if message not in self.warnings:
             self.warnings.append(message)
             log.warning("%s", message)
+
+    def describe(self, dry_run: bool) -> str:
+        named = {"created": self.created, "dropped": self.dropped}
+        done = [f"{verb} capture instance {name}" for verb, names in named.items() for name in names]
+        if self.database_changed:
+            done.insert(0, "changed the database's CDC setting")
+        if self.unchanged:
+            done.append(f"left {counted(len(self.unchanged), 'capture instance')} unchanged")
+        return f"{'A real run would have' if dry_run else 'This run has'} {', '.join(done) or 'changed nothing'}."
 
 
 def enable_tables(

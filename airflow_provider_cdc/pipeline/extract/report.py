@@ -7,13 +7,16 @@ from typing import Any
 
 from airflow_provider_cdc.exceptions import CdcError
 from airflow_provider_cdc.feed.commit import Commit, TableState
+from airflow_provider_cdc.wording import counted
 
 log = logging.getLogger(__name__)
+_ROWS = {"snapshot": "snapshot row", "net": "net row", "all": "change row"}
 
 
 @dataclass
 class Report:
     head: Commit | None = None
+    has_committed: bool = False
     tables: dict[str, dict[str, Any]] = field(default_factory=dict)  # those that got a batch
     failures: dict[str, CdcError] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
@@ -24,7 +27,7 @@ class Report:
             log.warning("%s", message)
 
     def add(self, commit: Commit) -> None:
-        self.head = commit
+        self.head, self.has_committed = commit, True
         for name, batch in commit.batches.items():
             rows = sum(file.rows for file in batch.files)
             table = self.tables.setdefault(name, {"rows": 0, "snapshot": False, "from_lsn": str(batch.from_lsn)})
@@ -32,7 +35,7 @@ class Report:
             table["snapshot"] |= batch.kind == "snapshot"
             table["to_lsn"] = str(batch.to_lsn)
             window = f"at {batch.to_lsn}" if batch.kind == "snapshot" else f"in ({batch.from_lsn}, {batch.to_lsn}]"
-            log.info("%s: %s %s rows %s, commit %d", name, f"{rows:,}", batch.kind, window, commit.number)
+            log.info("%s: %s %s, commit %d", name, counted(rows, _ROWS[batch.kind]), window, commit.number)
 
     @property
     def lag(self) -> float | None:

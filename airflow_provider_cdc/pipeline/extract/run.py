@@ -19,6 +19,7 @@ from airflow_provider_cdc.pipeline.extract.report import Report
 from airflow_provider_cdc.pipeline.extract.settings import Settings
 from airflow_provider_cdc.pipeline.extract.slices import Slices
 from airflow_provider_cdc.pipeline.extract.snapshots import Snapshots
+from airflow_provider_cdc.pipeline.extract.stall import warn_if_stalled
 from airflow_provider_cdc.pipeline.extract.survey import Survey
 from airflow_provider_cdc.pipeline.extract.writer import Writer
 from airflow_provider_cdc.sqlserver.client import Client
@@ -46,6 +47,7 @@ class Extraction:
                 pass
         if self.report.failures:
             raise combined(self.report.failures)
+        warn_if_stalled(self._client, self.report)
         return self.report
 
     @tenacity.retry(
