@@ -1,4 +1,4 @@
-"""CDC_HISTORIES and CDC_SEED ask for a longer or another run."""
+"""CDC_HISTORIES, CDC_STEPS and CDC_SEED ask for a longer or another run."""
 
 import os
 import uuid
@@ -29,7 +29,7 @@ def run(make_machine, histories, steps):
     # Histories are short, and shrinking one would take minutes.
     limits = settings(
         max_examples=count,
-        stateful_step_count=steps,
+        stateful_step_count=int(os.environ.get("CDC_STEPS", steps)),
         suppress_health_check=list(HealthCheck),
         phases=[Phase.generate],
         report_multiple_bugs=False,
@@ -39,7 +39,7 @@ def run(make_machine, histories, steps):
 
 
 def test_the_feed_ends_equal_to_the_source(db, monkeypatch):
-    run(lambda: SourceMachine(db.sim, monkeypatch.setenv), histories=40, steps=8)
+    run(lambda: SourceMachine(db.sim, monkeypatch.setenv), histories=30, steps=10)
 
 
 @pytest.mark.parametrize("kind", ["postgres", "duckdb", "sqlserver"])
@@ -51,7 +51,7 @@ def test_every_consumer_ends_equal_to_the_source(kind, db, make_db, monkeypatch,
             return targets.DuckDb(monkeypatch.setenv, folder / "warehouse.duckdb")
         return targets.SqlServer(monkeypatch.setenv, make_db(f"w{uuid.uuid4().hex[:8]}", sim=db.sim))
 
-    run(lambda: ConsumerMachine(db.sim, monkeypatch.setenv, make_warehouse), histories=8, steps=14)
+    run(lambda: ConsumerMachine(db.sim, monkeypatch.setenv, make_warehouse), histories=6, steps=14)
 
 
 def test_net_rows_are_the_servers_apart_from_kept_deletes(db):

@@ -18,6 +18,9 @@ from airflow_provider_cdc.testing.engine.registry import SYSTEM
 from airflow_provider_cdc.testing.engine.session import Session
 from airflow_provider_cdc.testing.engine.storage import TableColumn
 
+# DuckDB takes milliseconds to plan a catalog query, and clients repeat the same few.
+_SMALL_RESULTS: dict[object, list[pa.RecordBatch]] = {}
+_SMALL_BYTES = 1 << 16
 _BATCH_ROWS = 65_536
 
 
@@ -61,14 +64,24 @@ def _result(session: Session, compiler: Compiler, query: Query) -> ResultSet:
         session.row_count = len(rows)
         return ResultSet(columns, lambda: (_present(batch, columns) for batch in rows.to_batches(_BATCH_ROWS)))
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        session.row_count = 0
-        with suppress(duck.CancelledError), duck.server_errors():
-            for batch in duck.relation(session.cursor, query.sql, compiler.tables).to_arrow_reader(_BATCH_ROWS):
-                session.row_count += len(batch)
-                yield _present(batch, columns)
+    key = query.sql, tuple(columns), *compiler.versions
 
-    return ResultSet(columns, batches, (query.sql, tuple(columns), *compiler.versions))
+    def batches() -> Iterator[pa.RecordBatch]:
+        session.row_count, size = 0, 0
+        kept: list[pa.RecordBatch] = []
+        with suppress(duck.CancelledError), duck.server_errors():
+            if (source := _SMALL_RESULTS.get(key)) is None:
+                source = duck.relation(session.cursor, query.sql, compiler.tables).to_arrow_reader(_BATCH_ROWS)
+            for batch in source:
+                session.row_count += len(batch)
+                kept += [batch] if (size := size + batch.nbytes) < _SMALL_BYTES else []
+                yield _present(batch, columns)
+            if len(_SMALL_RESULTS) > 500:
+                _SMALL_RESULTS.clear()
+            if size < _SMALL_BYTES:
+                _SMALL_RESULTS[key] = kept
+
+    return ResultSet(columns, batches, key)
 
 
 def _present(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:

@@ -12,7 +12,7 @@ _WORTH_KEEPING = 1 << 16
 
 
 class ReplayCache:
-    def __init__(self, capacity: int = 2 << 30) -> None:
+    def __init__(self, capacity: int = 4 << 30) -> None:
         self._capacity = capacity
         self._results: dict[Hashable, tuple[int, list[Chunk]]] = {}  # least recently used first
         self._lock = threading.Lock()
