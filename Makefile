@@ -2,16 +2,32 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 UV = .venv-uv/bin/uv
 STATEMENTS = $(abspath build/statements)
+PARALLEL ?= -n auto --maxprocesses 4 --dist worksteal
+OLD_AIRFLOWS = test-airflow-2.11 test-airflow-3.3
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-matrix test-airflow-newest $(OLD_AIRFLOWS) lint bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m airflow_provider_cdc.demo
 
 test: lint
 	rm -rf $(STATEMENTS) && mkdir -p $(STATEMENTS)
-	CDC_SIMULATOR_STATEMENTS=$(STATEMENTS) $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	CDC_SIMULATOR_STATEMENTS=$(STATEMENTS) $(BIN)/pytest -q $(PARALLEL)
 	$(BIN)/python scripts/check_tsql.py $(STATEMENTS)
+
+test-matrix: $(OLD_AIRFLOWS) test-airflow-newest
+
+# The tests of the simulator and the random histories do not depend on Airflow's version.
+$(OLD_AIRFLOWS): test-airflow-%: | $(UV)
+	@scripts/system-packages.sh test
+	$(UV) venv --quiet --allow-existing --python .venv-uv/bin/python .venv-airflow-$*
+	$(UV) pip install --quiet --python .venv-airflow-$*/bin/python --editable '.[testing,duckdb,postgres]' --group dev \
+		'apache-airflow==$*.*' $(addprefix --constraints ,$(wildcard tests/airflow-$*-pins.txt))
+	.venv-airflow-$*/bin/pytest -q $(PARALLEL) --ignore tests/simulator --ignore tests/histories
+
+test-airflow-newest:
+	rm -rf .venv-airflow-newest
+	$(MAKE) test VENV=.venv-airflow-newest
 
 bench: $(VENV)/.test
 	$(UV) pip install --quiet --python $(BIN)/python --group bench

@@ -1,6 +1,7 @@
 """Enable CDC, extract net changes, wait until no cleanup is running, and hand the new rows to a task of your own."""
 
 import os
+from datetime import datetime
 
 from airflow.providers.common.compat.sdk import DAG, task
 
@@ -23,7 +24,9 @@ def load() -> int:
     return sum(batch.rows for batch in batches)
 
 
-with DAG("cdc_extract_and_load", schedule="*/5 * * * *", max_active_runs=1, catchup=False) as dag:
+with DAG(
+    "cdc_extract_and_load", schedule="*/5 * * * *", start_date=datetime(2026, 1, 1), max_active_runs=1, catchup=False
+) as dag:
     enable = CdcEnableOperator(task_id="enable", mssql_conn_id="shop", tables=TABLES)
     watch = CdcEventSessionOperator(task_id="watch_events", mssql_conn_id="shop")
     extract = CdcExtractOperator(task_id="extract", mssql_conn_id="shop", tables=TABLES, feed=FEED)

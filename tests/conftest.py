@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 import tempfile
@@ -30,6 +31,17 @@ def pytest_unconfigure():
 def pytest_runtest_setup(item):
     if REAL_SERVER and item.path.is_relative_to(Path(__file__).parent / "simulator"):
         pytest.skip("It tests the simulator.")
+
+
+@pytest.fixture(autouse=True)
+def _info_level(caplog):
+    caplog.set_level(logging.INFO)  # as in a task. Setting up Airflow 2's database lowers it.
+
+
+@pytest.fixture
+def task_log(caplog, capfd):
+    """Gives what tasks have logged. Airflow 2 hands it to ``logging``, and Airflow 3 prints it."""
+    return lambda: caplog.text + "".join(capfd.readouterr())
 
 
 @pytest.fixture

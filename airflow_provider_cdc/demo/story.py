@@ -98,6 +98,8 @@ class Story:
 
     def _run(self, file_name: str) -> None:
         dag = runpy.run_path(str(EXAMPLE_DAGS / file_name))["dag"]
+        if hasattr(dag, "sync_to_db"):  # Airflow 2 leaves that to its DAG processor, and needs it for asset aliases
+            dag.sync_to_db()
         states = {task.task_id: task.state for task in dag.test().get_task_instances()}
         if failed := [task for task, state in states.items() if state != "success"]:
             raise RuntimeError(f"{', '.join(failed)} of {dag.dag_id} did not succeed")

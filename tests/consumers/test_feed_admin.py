@@ -5,12 +5,12 @@ from airflow.providers.common.compat.sdk import AirflowFailException
 
 from airflow_provider_cdc.feed.consumers import record_positions
 from airflow_provider_cdc.operators import CdcFeedAdminOperator
-from tests.support.dags import load_dag, run_dag
+from tests.support.dags import load_dag, run_dag, run_task
 from tests.support.feeds import contents, stray_files
 
 
 def admin(db, action, **options):
-    return CdcFeedAdminOperator(task_id="admin", feed=str(db.feed_path), action=action, **options).execute({})
+    return run_task(CdcFeedAdminOperator(task_id="admin", feed=str(db.feed_path), action=action, **options))
 
 
 def consumed(db):

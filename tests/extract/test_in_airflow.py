@@ -63,14 +63,14 @@ def example(db, airflow_db, monkeypatch):
     return run
 
 
-def test_the_example_dag_runs_and_a_feed_that_vanishes_is_no_first_run(db, example, capfd):
+def test_the_example_dag_runs_and_a_feed_that_vanishes_is_no_first_run(db, example, task_log):
     assert set(example().values()) == {"success"}
     assert db.feed.head().consumers["my_loader"].positions == {"dbo.Employees": 2}
     assert example(db.feed_path / "elsewhere")["extract"] == "failed"
     shutil.rmtree(db.feed_path)
     assert example()["extract"] == "failed"
     assert not db.feed_path.exists()
-    for variable in set(re.findall(r"cdc_feed_\w+", "".join(capfd.readouterr()))):
+    for variable in set(re.findall(r"cdc_feed_\w+", task_log())):
         Variable.delete(variable)
     assert example()["extract"] == "success"
 

@@ -9,6 +9,7 @@ from airflow_provider_cdc.hooks import CdcHook
 from airflow_provider_cdc.operators import CdcEnableOperator, CdcExtractOperator
 from airflow_provider_cdc.tables import quote
 from airflow_provider_cdc.testing.simulator import bundled_odbc_driver
+from tests.support.dags import run_task
 
 SCAN = "EXEC sys.sp_cdc_scan @maxtrans = 1000000, @maxscans = 100"
 
@@ -70,7 +71,7 @@ class Database:
         return kind(**{"task_id": "task", **self.arguments, **options})
 
     def run(self, kind, **options):
-        return self.operator(kind, **options).execute({})
+        return run_task(self.operator(kind, **options))
 
     def enable(self, tables="t", **options):
         return self.run(CdcEnableOperator, tables=tables, **options)

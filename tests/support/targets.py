@@ -9,6 +9,7 @@ import duckdb
 from airflow_provider_cdc.hooks.targets import open_target
 from airflow_provider_cdc.operators import CdcApplyOperator
 from tests.support import postgres
+from tests.support.dags import run_task
 
 
 class Warehouse:
@@ -37,7 +38,7 @@ class Warehouse:
         return CdcApplyOperator(**{"task_id": "apply", **arguments, **options})
 
     def apply(self, db, **options):
-        return self.operator(db, **options).execute({})
+        return run_task(self.operator(db, **options))
 
 
 class Postgres(Warehouse):

@@ -15,6 +15,7 @@ from airflow_provider_cdc.feed.prune import prune
 from airflow_provider_cdc.pipeline.apply import Settings, apply
 from airflow_provider_cdc.tables import Table
 from tests.support import postgres
+from tests.support.dags import run_task
 
 
 def start_two(db):
@@ -222,7 +223,7 @@ def test_a_blocked_apply_ends_on_kill_or_at_its_lock_timeout(db, make_warehouse)
             with pytest.raises(TargetError, match="raise lock_timeout"):
                 warehouse.apply(db, target_hook_params={"lock_timeout": 1})
             operator = warehouse.operator(db)
-            running = pool.submit(operator.execute, {})
+            running = pool.submit(run_task, operator)
             while not (running.done() or warehouse.sql("SELECT 1 FROM pg_locks WHERE NOT granted")):
                 pass
             operator.on_kill()

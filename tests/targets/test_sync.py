@@ -36,12 +36,16 @@ def example(file_name, warehouse):
 
 
 def asset_events():
-    from airflow.models.asset import AssetEvent
     from airflow.utils.session import create_session
+
+    try:
+        from airflow.models.asset import AssetEvent
+    except ImportError:  # Airflow 2
+        from airflow.models.dataset import DatasetEvent as AssetEvent
 
     with create_session() as session:
         events = session.query(AssetEvent).order_by(AssetEvent.id)
-        return [event.asset.uri for event in events if event.source_task_id.endswith("apply")]
+        return [event.uri for event in events if event.source_task_id.endswith("apply")]
 
 
 def groups_of(db):

@@ -48,7 +48,7 @@ def evidence(request):
     return SimpleNamespace(name=request.param, login=login)
 
 
-def test_waits_through_heartbeats_and_ignores_yesterday_and_other_databases(make_db, evidence, capfd):
+def test_waits_through_heartbeats_and_ignores_yesterday_and_other_databases(make_db, evidence, task_log):
     db = with_old_rows(make_db(start_time=NOON, timezone="Pacific Standard Time"), "t")
     clean(db)
     db.sim.advance(timedelta(days=1))
@@ -70,7 +70,7 @@ def test_waits_through_heartbeats_and_ignores_yesterday_and_other_databases(make
 
     heartbeats = [e for e in db.hook().get_cleanup_events().records if e.timestamp > since and e.change_table_id]
     assert [event.change_table_delete_count for event in heartbeats] == [100, 200, 300, 400]
-    assert "dbo.t 200" in capfd.readouterr().out
+    assert "dbo.t 200" in task_log()
     assert result["evidence"] == evidence.name
     assert result["rows_deleted"] == {"dbo.t": 400}
     assert (result["retention"], result["threshold"], result["events_complete"]) == (3, 40, True)

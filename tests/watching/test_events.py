@@ -70,10 +70,10 @@ def test_a_login_that_cannot_see_sessions_can_still_repeat_a_start(db):
 @pytest.mark.parametrize(
     ("options", "reason"), [({"version": 2019}, "SQL Server 2022"), ({"platform": "azure_sql_database"}, "Azure")]
 )
-def test_a_server_without_the_events_says_why(make_db, options, reason, capfd):
+def test_a_server_without_the_events_says_why(make_db, options, reason, task_log):
     db = make_db(**options)
     assert db.run(CdcEventSessionOperator) == {"supported": False, "changed": {}}
-    assert reason in capfd.readouterr().out
+    assert reason in task_log()
     with pytest.raises(UnsupportedError, match=reason):
         db.hook().get_scan_events()
 
