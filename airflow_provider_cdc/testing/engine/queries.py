@@ -36,6 +36,10 @@ _CLAUSES = {
     "with_",
 }
 
+SMALL_ROWS = 10_000
+# DuckDB takes milliseconds to plan a catalog query, and clients repeat the same few.
+_SMALL_RESULTS: dict[Hashable, pa.Table] = {}
+
 
 @dataclass(frozen=True)
 class Query:
@@ -101,8 +105,15 @@ class Compiler:
     def fetch(self, query: Query) -> pa.Table:
         if query.rows is not None:
             return values.to_arrow([c.type for c in query.columns], query.rows, [""] * len(query.columns))
-        with duck.server_errors():
-            return duck.relation(self.session.cursor, query.sql, self.tables).to_arrow_table()
+        key = query.sql, *self.versions
+        if not self.repeatable or (rows := _SMALL_RESULTS.get(key)) is None:
+            with duck.server_errors():
+                rows = duck.relation(self.session.cursor, query.sql, self.tables).to_arrow_table()
+            if len(_SMALL_RESULTS) > 500:
+                _SMALL_RESULTS.clear()
+            if self.repeatable and len(rows) < SMALL_ROWS and rows.nbytes < 1 << 20:
+                _SMALL_RESULTS[key] = rows
+        return rows
 
     def alias(self) -> str:
         return f"s{next(self._aliases)}"

@@ -13,14 +13,11 @@ from airflow_provider_cdc.testing.engine.casts import constant
 from airflow_provider_cdc.testing.engine.clock import DAY, YEAR_1970
 from airflow_provider_cdc.testing.engine.execute import set_variable
 from airflow_provider_cdc.testing.engine.lexer import Tokens, tokenize, unsupported
-from airflow_provider_cdc.testing.engine.queries import ASSIGNS, Compiler, Query
+from airflow_provider_cdc.testing.engine.queries import ASSIGNS, SMALL_ROWS, Compiler, Query
 from airflow_provider_cdc.testing.engine.registry import SYSTEM
 from airflow_provider_cdc.testing.engine.session import Session
 from airflow_provider_cdc.testing.engine.storage import TableColumn
 
-# DuckDB takes milliseconds to plan a catalog query, and clients repeat the same few.
-_SMALL_RESULTS: dict[object, list[pa.RecordBatch]] = {}
-_SMALL_BYTES = 1 << 16
 _BATCH_ROWS = 65_536
 
 
@@ -64,24 +61,18 @@ def _result(session: Session, compiler: Compiler, query: Query) -> ResultSet:
         session.row_count = len(rows)
         return ResultSet(columns, lambda: (_present(batch, columns) for batch in rows.to_batches(_BATCH_ROWS)))
 
-    key = query.sql, tuple(columns), *compiler.versions
-
     def batches() -> Iterator[pa.RecordBatch]:
-        session.row_count, size = 0, 0
-        kept: list[pa.RecordBatch] = []
+        session.row_count = 0
         with suppress(duck.CancelledError), duck.server_errors():
-            if (source := _SMALL_RESULTS.get(key)) is None:
+            if all(len(table) < SMALL_ROWS for table in compiler.tables.values()):
+                source = compiler.fetch(query).to_batches(_BATCH_ROWS)
+            else:
                 source = duck.relation(session.cursor, query.sql, compiler.tables).to_arrow_reader(_BATCH_ROWS)
             for batch in source:
                 session.row_count += len(batch)
-                kept += [batch] if (size := size + batch.nbytes) < _SMALL_BYTES else []
                 yield _present(batch, columns)
-            if len(_SMALL_RESULTS) > 500:
-                _SMALL_RESULTS.clear()
-            if size < _SMALL_BYTES:
-                _SMALL_RESULTS[key] = kept
 
-    return ResultSet(columns, batches, key)
+    return ResultSet(columns, batches, (query.sql, tuple(columns), *compiler.versions))
 
 
 def _present(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:
