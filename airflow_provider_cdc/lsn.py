@@ -1,7 +1,7 @@
 """Log sequence numbers."""
 
 import re
-from dataclasses import dataclass
+from functools import total_ordering
 
 from airflow_provider_cdc.exceptions import ConfigurationError
 
@@ -9,11 +9,9 @@ _TEXT = re.compile(r"(?:0x)?([0-9a-f]{8}):?([0-9a-f]{8}):?([0-9a-f]{4})", re.IGN
 _SIZE = 10
 
 
-@dataclass(frozen=True, order=True, init=False, repr=False)
+@total_ordering
 class Lsn:
     """A ``binary(10)`` position in the log, from bytes, ``0x0000004A00008CB80001`` or ``0000004A:00008CB8:0001``."""
-
-    _bytes: bytes
 
     def __init__(self, value: "Lsn | bytes | bytearray | str") -> None:
         # The scan views end their LSN text with a NUL.
@@ -24,7 +22,7 @@ class Lsn:
                 f"{value!r} is not an LSN. Give 10 bytes, or all 20 hexadecimal digits as "
                 "'0x0000004A00008CB80001' or '0000004A:00008CB8:0001'."
             )
-        object.__setattr__(self, "_bytes", bytes(value))
+        self._bytes = bytes(value)
 
     def next(self) -> "Lsn":
         return self._moved(1)
@@ -37,6 +35,15 @@ class Lsn:
             return Lsn((int(self) + step).to_bytes(_SIZE))
         except OverflowError:
             raise ConfigurationError(f"There is no LSN beyond {self}.") from None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Lsn) and self._bytes == other._bytes
+
+    def __lt__(self, other: "Lsn") -> bool:
+        return self._bytes < other._bytes if isinstance(other, Lsn) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._bytes)
 
     def __bytes__(self) -> bytes:
         return self._bytes
