@@ -62,3 +62,8 @@ def test_a_certificate_from_a_trusted_authority_is_verified(db):
 def test_a_driver_that_does_not_fit_the_connection_is_refused(db):
     with pytest.raises(ConfigurationError, match="'mssql-python', 'pymssql'"):
         db.hook(driver="pyodbc").is_cdc_enabled()
+
+
+def test_the_lock_timeout_holds_for_every_statement(each_driver_db):
+    with each_driver_db.hook().connect() as client:
+        assert client.rows("SELECT @@LOCK_TIMEOUT AS milliseconds") == [{"milliseconds": 60_000}]

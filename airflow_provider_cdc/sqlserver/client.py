@@ -54,6 +54,7 @@ class Client:
         self.source = source
         self.dry_run = dry_run
         self.cancelled = False
+        self.on_cancel: Callable[[], None] = lambda: None  # stops work that other connections do for this one
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cdc-driver")
         self._running: Future[Any] | None = None
         self._driver = self._connect()
@@ -116,6 +117,7 @@ class Client:
     def cancel(self) -> None:
         """Stop the running statement and refuse all later ones. Safe from another thread or a signal handler."""
         self.cancelled = True
+        self.on_cancel()
         self._interrupt()
 
     def _interrupt(self) -> None:

@@ -3,7 +3,9 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 
+import psutil
 import pytest
 from airflow.models import Variable
 from airflow.providers.common.compat.sdk import DAG
@@ -54,7 +56,7 @@ def test_a_statement_that_hangs_times_out(each_driver_db):
 @pytest.fixture
 def example(db, airflow_db, monkeypatch):
     db.sql("CREATE TABLE Employees (id int PRIMARY KEY)", "INSERT Employees VALUES (1)")
-    db.register("shop")
+    monkeypatch.setenv("AIRFLOW_CONN_SHOP", db.sim.connection_uri(db.name))  # the DAG makes event sessions
 
     def run(feed=db.feed_path):
         monkeypatch.setenv("CDC_FEED", str(feed))
@@ -118,3 +120,18 @@ def test_a_dag_file_loads_no_driver_and_no_pyarrow():
     loaded = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
     assert "airflow_provider_cdc" in loaded
     assert not {"pyarrow", "numpy", "mssql_python", "pyodbc", "pymssql", "duckdb", "psycopg", "fsspec"} & set(loaded)
+
+
+def test_killing_the_task_ends_its_reading_processes(db, monkeypatch):
+    monkeypatch.setattr("airflow_provider_cdc.pipeline.extract.readers._WORTH_A_PROCESS", 1)
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)", "INSERT t VALUES (1), (2), (3), (4)")
+    db.enable()
+    task = db.operator(CdcExtractOperator, tables="t", feed=db.feed_path, max_connections=2, rows_per_commit=4)
+    # The task is killed once both connections are in their scans.
+    both = threading.Barrier(2, action=threading.Thread(target=task.on_kill).start, timeout=60)
+    db.sim.faults.call(r"^(?!.*OFFSET).*FROM \[dbo\]\.\[t\]", lambda: (both.wait(), time.sleep(1)), times=2)
+    with pytest.raises(ServerError):
+        task.execute({})
+    assert not both.broken
+    assert db.feed.batches("t") == []
+    assert not [child for child in psutil.Process().children() if "extract.worker" in " ".join(child.cmdline())]

@@ -140,3 +140,13 @@ def test_several_processes_read_a_snapshot_and_a_backlog(each_driver_db, monkeyp
     assert db.feed_rows() == sorted(db.sql("SELECT * FROM t"), key=repr)
     assert len(db.feed.batches("t")) > 2
     assert not stray_files(db.feed)
+
+
+def test_an_instance_without_a_start_yet_waits_and_raises_no_alarm(db):
+    db.sim.server.null_start_lsn_until_scanned = True
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)", "INSERT t VALUES (1)")
+    db.enable()
+    assert db.extract()["rows"] == 0
+    db.change("INSERT t VALUES (2)")
+    db.extract()
+    assert [(batch.kind, batch.rows) for batch in db.feed.batches("t")] == [("snapshot", 2)]

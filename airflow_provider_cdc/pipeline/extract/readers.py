@@ -21,6 +21,7 @@ class Readers:
     def __init__(self, client: Client, storage: Storage, max_connections: int) -> None:
         self._client, self._storage, self._max_connections = client, storage, max_connections
         self._workers: list[Worker] = []
+        client.on_cancel = self.close
 
     def run(self, reads: Sequence[Read]) -> list[Outcome]:
         outcomes = [Outcome() for _ in reads]
@@ -51,8 +52,9 @@ class Readers:
         return outcomes
 
     def close(self) -> None:
-        while self._workers:
-            self._workers.pop().close()
+        workers, self._workers = self._workers, []
+        for worker in workers:
+            worker.close()
 
     def __enter__(self) -> Self:
         return self
