@@ -4,9 +4,11 @@ What all operators and sensors share.
 Their modules import the layers below inside methods, so that parsing a DAG file loads no driver and no pyarrow.
 """
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.common.compat.sdk import AirflowFailException, BaseOperator
@@ -19,19 +21,29 @@ if TYPE_CHECKING:
 
     from airflow_provider_cdc.hooks import CdcHook
 
+log = logging.getLogger(__name__)
+
 
 @contextmanager
 def terminal_errors_fail() -> Iterator[None]:
-    """Make Airflow skip its retries for an error that they cannot mend. The error keeps its class."""
+    """
+    Make Airflow skip its retries for an error that they cannot mend. The error keeps its class.
+
+    Its message says all that a user needs, so its traceback is logged only at debug level.
+    """
     try:
         yield
     except CdcError as error:
-        if not error.terminal or isinstance(error, AirflowFailException):
-            raise
+        log.debug("The error came from here.", exc_info=True)
+        # Airflow's log page does not wrap lines, and the remedy comes last.
+        lines = (fill(line, 100, break_long_words=False, break_on_hyphens=False) for line in str(error).splitlines())
+        log.error("%s", "\n".join(lines))
         kind = type(error)
-        failure = type(kind.__name__, (kind, AirflowFailException), {"__module__": kind.__module__})(str(error))
+        if error.terminal and not isinstance(error, AirflowFailException):
+            kind = type(kind.__name__, (kind, AirflowFailException), {"__module__": kind.__module__})
+        failure = kind(str(error))
         vars(failure).update(vars(error))
-        raise failure.with_traceback(error.__traceback__) from None
+        raise failure from None
 
 
 class CdcOperator(BaseOperator):

@@ -74,7 +74,7 @@ class CdcEnableOperator(AdminOperator):
 
     def perform(self, context: "Context") -> dict[str, Any]:
         changes = self.hook.enable(**{name: getattr(self, name) for name in _ENABLE_FIELDS})
-        self.log.info("%s", changes.describe(self.hook.dry_run))
+        self.log.info("%s", changes.describe("enabled", self.hook.dry_run))
         return asdict(changes)
 
 
@@ -107,5 +107,5 @@ class CdcDisableOperator(AdminOperator):
         if whole == bool(as_tables(self.tables)) or (whole and self.exclude_tables):
             raise ConfigurationError("Give either tables, or whole_database=True, which disables every table.")
         changes = self.hook.disable(self.tables, exclude_tables=self.exclude_tables, whole_database=whole)
-        self.log.info("%s", changes.describe(self.hook.dry_run))
+        self.log.info("%s", changes.describe("disabled", self.hook.dry_run))
         return asdict(changes)

@@ -26,7 +26,7 @@ FEEDS = "cdc_feeds"
 
 def feed_asset(feed: "Location") -> Asset:
     """The asset that gets an event when an extract adds a batch to this feed."""
-    return Asset("cdc-feed://feed/" + quote(str(feed).strip().rstrip("/"), safe=""))
+    return Asset("cdc-feed://feed/" + quote(str(feed).strip().strip("/"), safe="/:@"))
 
 
 class CdcExtractOperator(SourceOperator):

@@ -67,7 +67,8 @@ class CdcFeedAdminOperator(CdcOperator):
         feed = open_feed(self.feed)
         if action != "prune":
             tables = getattr(admin, action)(feed, **arguments)
-            self.log.info("%s: %s.", action, ", ".join(tables) or "no table was affected")
+            outlook = " The next extract takes the snapshot." if action == "reload" and tables else ""
+            self.log.info("%s: %s.%s", action, ", ".join(tables) or "no table was affected", outlook)
             return {"action": action, "tables": tables}
         results = prune(feed, **arguments)
         for table, result in results.items():

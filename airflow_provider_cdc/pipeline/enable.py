@@ -36,11 +36,11 @@ class Changes:
             self.warnings.append(message)
             log.warning("%s", message)
 
-    def describe(self, dry_run: bool) -> str:
+    def describe(self, verb: str, dry_run: bool) -> str:
         named = {"created": self.created, "dropped": self.dropped}
-        done = [f"{verb} capture instance {name}" for verb, names in named.items() for name in names]
+        done = [f"{what} capture instance {name}" for what, names in named.items() for name in names]
         if self.database_changed:
-            done.insert(0, "changed the database's CDC setting")
+            done.insert(0, f"{verb} CDC for the database")
         if self.unchanged:
             done.append(f"left {counted(len(self.unchanged), 'capture instance')} unchanged")
         return f"{'A real run would have' if dry_run else 'This run has'} {', '.join(done) or 'changed nothing'}."
