@@ -104,7 +104,7 @@ class NamePattern:
 
 def find_columns(typed: Sequence[str] | str, columns: Collection[str], table: object) -> list[str]:
     """The exact names of the columns that were typed. A misspelt one fails."""
-    found = []
+    found: list[str] = []
     for text in as_list(typed):
         part, *more = _parts(text)
         name = text if text in columns or more or part is None else part.text

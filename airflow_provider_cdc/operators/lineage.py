@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from airflow_provider_cdc.feed import Feed
     from airflow_provider_cdc.feed.commit import TableState
 
+    Lineage = OperatorLineage[Dataset, Any]
+
 _PORTS = {"mssql": 1433, "postgres": 5432}
 
 
-def extracted(connection: Any, feed: "Feed", tables: Iterable[str]) -> OperatorLineage:
-    lineage, states = OperatorLineage(), feed.head().tables
+def extracted(connection: Any, feed: "Feed", tables: Iterable[str]) -> "Lineage":
+    lineage: Lineage = OperatorLineage()
+    states = feed.head().tables
     for state in map(states.__getitem__, tables):
         columns = [(column.name, column.declaration) for column in feed.log.layout(state.layout).columns]
         name = ".".join((state.origin.database, *TableName.parse(state.origin.table)))
@@ -26,8 +29,9 @@ def extracted(connection: Any, feed: "Feed", tables: Iterable[str]) -> OperatorL
     return lineage
 
 
-def applied(connection: Any, database: str | None, feed: "Feed", targets: dict[str, str]) -> OperatorLineage:
-    lineage, states = OperatorLineage(), feed.head().tables
+def applied(connection: Any, database: str | None, feed: "Feed", targets: dict[str, str]) -> "Lineage":
+    lineage: Lineage = OperatorLineage()
+    states = feed.head().tables
     for table, target in targets.items():
         source = _in_feed(feed, states[table])
         name = ".".join(filter(None, (database or connection.schema, *TableName.parse(target))))
