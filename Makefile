@@ -5,12 +5,12 @@ STATEMENTS = $(abspath build/statements)
 PARALLEL ?= -n auto --maxprocesses 4 --dist worksteal
 OLD_AIRFLOWS = test-airflow-2.11 test-airflow-3.3
 
-.PHONY: demo test test-matrix test-airflow-newest $(OLD_AIRFLOWS) lint bench
+.PHONY: demo test test-matrix test-airflow-newest $(OLD_AIRFLOWS) test-real-server lint docs bench
 
 demo: $(VENV)/.demo
 	@$(BIN)/python -m airflow_provider_cdc.demo
 
-test: lint
+test: lint docs
 	rm -rf $(STATEMENTS) && mkdir -p $(STATEMENTS)
 	CDC_SIMULATOR_STATEMENTS=$(STATEMENTS) $(BIN)/pytest -q $(PARALLEL)
 	$(BIN)/python scripts/check_tsql.py $(STATEMENTS)
@@ -29,6 +29,10 @@ test-airflow-newest:
 	rm -rf .venv-airflow-newest
 	$(MAKE) test VENV=.venv-airflow-newest
 
+test-real-server: $(VENV)/.test
+	@test -n "$$CDC_TEST_MSSQL_URI" || { echo "Set CDC_TEST_MSSQL_URI; see docs/real-server.md." >&2; exit 2; }
+	$(BIN)/pytest -q
+
 bench: $(VENV)/.test
 	$(UV) pip install --quiet --python $(BIN)/python --group bench
 	$(BIN)/python -m tests.benchmarks $(ONLY)
@@ -38,6 +42,9 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
 
 $(UV):
 	@scripts/system-packages.sh demo
@@ -51,6 +58,10 @@ $(VENV)/.demo: pyproject.toml scripts/system-packages.sh | $(UV) $(BIN)/python
 	@scripts/system-packages.sh demo
 	@echo "Installing Airflow and the provider into $(VENV)"
 	@$(UV) pip install --quiet --python $(BIN)/python --editable '.[testing,duckdb]'
+	@touch $@
+
+$(VENV)/.docs: pyproject.toml | $(UV) $(BIN)/python
+	$(UV) pip install --quiet --python $(BIN)/python --group docs
 	@touch $@
 
 $(VENV)/.test: pyproject.toml scripts/system-packages.sh | $(UV) $(BIN)/python
