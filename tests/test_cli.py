@@ -405,8 +405,8 @@ def test_events_shows_each_scan_and_cleanup_of_its_database_once(cli, make_db, f
     assert (table.code, "3 rows deleted from cdc.dbo_t_CT" in table.out) == (0, True)
 
 
-def test_events_needs_one_session_and_names_the_operator_that_starts_it(cli, db):
-    track(db)
+def test_events_needs_one_session_and_names_the_operator_that_starts_it(cli, make_db):
+    track(db := make_db(version=2022))
     none = cli("events", *source(db))
     assert (none.code, "CdcEventSessionOperator" in none.err) == (1, True)
     db.hook().manage_event_session(events="cleanup")

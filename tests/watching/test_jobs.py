@@ -153,3 +153,9 @@ def test_azure_sql_database_does_what_it_can_and_says_why_not_the_rest(make_db):
     db.sql("INSERT t VALUES (1, 'a')")
     db.run(CdcJobOperator, action="scan")
     assert change_rows(db) == 1
+
+
+def test_a_view_that_sql_server_2022_denies_with_error_371_is_done_without(live):
+    fault = live.sim.faults.fail("dm_server_services", 371, times=None)
+    assert live.run(CdcJobOperator, action="stop") == {"changed": True}
+    assert fault.fired
