@@ -15,11 +15,19 @@ MODULES = {
     "interfaces": "interfaces",
 }
 
-if unknown := set(sys.argv[1:]) - set(MODULES):
-    sys.exit(f"No group {', '.join(unknown)}. There are: {', '.join(MODULES)}")
-with tempfile.TemporaryDirectory() as home:
-    with Simulator() as simulator:
-        os.environ.update(AIRFLOW_HOME=home, AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR", ODBC_DRIVER=simulator.odbc_driver)
-    report.header()
-    for group in sys.argv[1:] or MODULES:
-        getattr(importlib.import_module(f"{__package__}.{MODULES[group]}"), group)()
+
+def main():
+    if unknown := set(sys.argv[1:]) - set(MODULES):
+        sys.exit(f"No group {', '.join(unknown)}. There are: {', '.join(MODULES)}")
+    with tempfile.TemporaryDirectory() as home:
+        with Simulator() as simulator:
+            os.environ.update(
+                AIRFLOW_HOME=home, AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR", ODBC_DRIVER=simulator.odbc_driver
+            )
+        report.header()
+        for group in sys.argv[1:] or MODULES:
+            getattr(importlib.import_module(f"{__package__}.{MODULES[group]}"), group)()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,15 +1,15 @@
 """Times one way in a process of its own, so that its peak memory is its own."""
 
 import importlib
-import json
+import multiprocessing
 import os
 import resource
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 import psutil
@@ -18,7 +18,9 @@ import pyarrow.parquet as pq
 
 from tests.benchmarks.source import Server
 
-RUNS = int(os.environ.get("CDC_BENCH_RUNS", 3))
+# Every way finds its libraries imported before the clock starts.
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload([f"{__package__}.ways", f"{__package__}.interfaces"])
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,14 @@ def server_of_this_run():
     return Server(os.environ["AIRFLOW_CONN_BENCH"], int(os.environ["SIMULATOR_PID"]))
 
 
-def timed(way, expected, runs=RUNS, warm_up=True, **arguments):
+def timed(way, expected, runs=3, warm_up=True, **arguments):
     """
     ``way`` gets an empty folder. It returns its Parquet files or its totals, which must equal ``expected``.
 
     If it returns a function, only that is timed. The warm-up is not counted: it fills the simulator's cache.
     """
-    command = [sys.executable, "-W", "ignore", "-m", __name__, way, json.dumps([expected, runs, warm_up, arguments])]
-    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return Timing(**json.loads(output.splitlines()[-1]))
+    with ProcessPoolExecutor(1, _PROCESSES) as process:
+        return process.submit(_measure, dict(os.environ), way, expected, runs, warm_up, arguments).result()
 
 
 def _totals(result):
@@ -63,15 +64,13 @@ def _peak_mb():
     return sum(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) / 1024
 
 
-def _main(way, expected, count, warm_up, arguments):
-    import airflow_provider_cdc.hooks
-    import airflow_provider_cdc.operators
-    import airflow_provider_cdc.pipeline.extract  # noqa: F401 - like pandas, imported before the clock starts
-
+def _measure(environment, way, expected, count, warm_up, arguments):
+    os.environ.update(environment)
+    warnings.simplefilter("ignore")
     module, name = way.split(".")
     function = getattr(importlib.import_module(f"{__package__}.{module}"), name)
     server = psutil.Process(server_of_this_run().pid)
-    idle, runs = _peak_mb(), []
+    idle, runs = psutil.Process().memory_info().rss / 2**20, []
     for _ in range(warm_up + count):
         with tempfile.TemporaryDirectory() as folder:
             result = lambda: function(folder, **arguments)  # noqa: E731
@@ -81,10 +80,6 @@ def _main(way, expected, count, warm_up, arguments):
                 measured = time.perf_counter() - start, sum(server.cpu_times()[:2]) - busy
             runs.append(measured)
             if (totals := _totals(result)) != expected:
-                sys.exit(f"{way} gave {totals}, not {expected}")
+                raise AssertionError(f"{way} gave {totals}, not {expected}")
     seconds, busy = (statistics.median(column) for column in zip(*runs[warm_up:], strict=True))
-    print(json.dumps({"seconds": seconds, "peak_mb": _peak_mb() - idle, "server_share": busy / seconds}))
-
-
-if __name__ == "__main__":
-    _main(sys.argv[1], *json.loads(sys.argv[2]))
+    return Timing(seconds, _peak_mb() - idle, busy / seconds)

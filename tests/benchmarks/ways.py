@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 from airflow.providers.microsoft.mssql.hooks.mssql import MsSqlHook
 from airflow.providers.odbc.hooks.odbc import OdbcHook
 
+import airflow_provider_cdc.hooks
+import airflow_provider_cdc.pipeline.extract  # noqa: F401 - like pandas, imported before the clock starts
 from airflow_provider_cdc.feed import Feed
 from airflow_provider_cdc.operators import CdcExtractOperator
 from airflow_provider_cdc.tables import Table
