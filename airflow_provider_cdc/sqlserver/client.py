@@ -23,6 +23,7 @@ Row = dict[str, Any]
 PIECE_BYTES = 12 << 20
 _FETCH_BYTES = 2 << 20
 _FETCH_ROWS = 8192
+_STOPPED = "The task was told to stop."
 _END = "cdc_end_of_batch"
 
 
@@ -139,7 +140,7 @@ class Client:
 
     def _start(self, work: Callable[[], _T]) -> Future[_T]:
         if self.cancelled:
-            raise ServerError("The task was told to stop.")
+            raise ServerError(_STOPPED)
         self._running = future = self._thread.submit(work)
         return future
 
@@ -151,6 +152,8 @@ class Client:
             raise _retyped() from None
         if isinstance(error, CdcError | MemoryError) or not isinstance(error, Exception):
             raise error
+        if self.cancelled:
+            raise ServerError(_STOPPED) from None
         # The driver's own error can quote row values, so it is not chained.
         raise errors.translate(*self.source.driver.describe(error)) from None
 
