@@ -59,9 +59,9 @@ class Client:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cdc-driver")
         self._running: Future[Any] | None = None
         self._driver = self._connect()
-        # We are the one to give way in a deadlock, and FreeTDS cuts large values short unless told not to.
+        # Some causes show only in a message's text. We give way in a deadlock. FreeTDS would cut large values short.
         self.run_batch(
-            "SET NOCOUNT ON; SET DEADLOCK_PRIORITY LOW; SET TEXTSIZE 2147483647; "
+            "SET LANGUAGE us_english; SET NOCOUNT ON; SET DEADLOCK_PRIORITY LOW; SET TEXTSIZE 2147483647; "
             f"SET LOCK_TIMEOUT {source.lock_timeout * 1000};"
         )
 
@@ -196,8 +196,9 @@ class Client:
         while True:
             messages += self._driver.messages()
             names = [column[0] for column in cursor.description or ()]
-            ended |= names == [_END]
-            if names and not ended:
+            if names == [_END]:
+                ended = bool(cursor.fetchall())  # pymssql would skip an unread row while it holds the interpreter
+            elif names:
                 yield names
             if not cursor.nextset():
                 break
