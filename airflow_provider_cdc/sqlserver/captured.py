@@ -24,6 +24,7 @@ class CapturedTable:
     ordinals: dict[str, int]  # each column's place in the update mask
     uncaptured: list[str]  # wanted, but not in the change table
     computed: list[str]  # left out, since change rows hold NULL for them
+    masked: list[str]  # a scan gives their masks to a login without UNMASK
     altering: list[str]  # retyped in the source, and not yet in the change table
 
 
@@ -81,6 +82,7 @@ class Definitions:
             ordinals={column.name: twin.ordinal or 0 for column, twin in read.items()},
             uncaptured=[column.name for column in stored if column not in read],
             computed=[column.column.name for column in wanted if column.is_computed],
+            masked=[column.column.name for column in wanted if column.is_masked and column.column in read],
             altering=[column.name for column, twin in read.items() if not _same_form(column, twin.column)],
         )
 

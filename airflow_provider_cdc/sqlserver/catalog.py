@@ -85,6 +85,7 @@ class CatalogColumn:
     is_nullable: bool
     is_computed: bool
     is_identity: bool
+    is_masked: bool
     source_column_id: int | None = None  # these two are set for the captured columns of a change table
     ordinal: int | None = None  # in the update mask
 
@@ -152,7 +153,7 @@ def columns(client: Client, object_ids: Collection[int], *, cdc: bool = False) -
     found = defaultdict(list)
     for row in client.rows(
         "SELECT c.object_id, c.column_id, c.name, c.max_length, c.precision, c.scale, c.collation_name, "
-        "c.is_nullable, c.is_computed, c.is_identity, "
+        "c.is_nullable, c.is_computed, c.is_identity, c.is_masked, "
         # An alias type gives way to its base type. The CLR types, json and vector have none of their own.
         "TYPE_NAME(CASE WHEN c.system_type_id = 240 OR c.user_type_id < 256 "
         "THEN c.user_type_id ELSE c.system_type_id END) AS type"
@@ -166,7 +167,7 @@ def columns(client: Client, object_ids: Collection[int], *, cdc: bool = False) -
         )
         + f"WHERE c.object_id IN ({_listed(object_ids)}) ORDER BY c.object_id, c.column_id"
     ):
-        flags = row["is_nullable"], row["is_computed"], row["is_identity"]
+        flags = row["is_nullable"], row["is_computed"], row["is_identity"], row["is_masked"]
         captures = row.get("source_column_id"), row.get("column_ordinal")
         found[row["object_id"]].append(CatalogColumn(_column(row), *flags, *captures))
     return found

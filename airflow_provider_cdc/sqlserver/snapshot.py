@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_provider_cdc.columns import NANOSECONDS, OFFSET, TEXT_TYPES, Column
+from airflow_provider_cdc.exceptions import PermissionDeniedError
 from airflow_provider_cdc.sqlserver.captured import CapturedTable
 from airflow_provider_cdc.sqlserver.client import Client
 from airflow_provider_cdc.sqlserver.projection import select_list
@@ -36,6 +37,7 @@ class Scan:
     ) -> Iterator[pa.Table]:
         """The rows from after key ``after`` up to key ``through``, in the index's order."""
         layout = self.table.layout
+        self._require_unmasked(client)
         top = "" if limit is None else "TOP (@rows) "
         return client.stream(self._select(top + select_list(layout), after, through, "", limit), layout.schema)
 
@@ -46,6 +48,21 @@ class Scan:
         statement = self._select(select_list(layout, layout.key_columns), after, None, skip, rows - 1)
         keys = client.table(statement, pa.schema(layout.schema.field(name) for name in layout.key_fields))
         return next(iter(keys.to_pylist()), None)
+
+    def _require_unmasked(self, client: Client) -> None:
+        table = self.table.table.name
+        for column in self.table.masked:
+            # Before SQL Server 2022 the permission exists only on the database.
+            if not client.rows(
+                "SELECT 1 AS granted WHERE HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 1 "
+                "OR HAS_PERMS_BY_NAME(@table, 'OBJECT', 'UNMASK', @column, 'COLUMN') = 1",
+                table=table.quoted,
+                column=quote(column),
+            ):
+                raise PermissionDeniedError(
+                    f"Column {column} of {table} is masked for this login, so a snapshot would hold its mask. Ask a "
+                    "DBA to GRANT UNMASK to the login's user, or leave it out with Table(exclude_columns=)."
+                )
 
     def _select(self, what: str, after: Key | None, through: Key | None, skip: str, rows: int | None) -> Statement:
         index = self.table.index

@@ -132,3 +132,15 @@ def test_two_grants_are_enough(each_driver_db):
     db.change("INSERT t VALUES (2)")
     db.extract(**reader)
     assert db.feed_rows() == [(1,), (2,)]
+
+
+def test_a_snapshot_never_holds_a_mask_in_place_of_a_value(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, card varchar(9) MASKED WITH (FUNCTION = 'default()'))")
+    db.sql("INSERT t VALUES (1, '4111')")
+    db.enable()
+    reader = restricted(db, "GRANT SELECT ON t TO reader", "GRANT SELECT ON SCHEMA::cdc TO reader")
+    with pytest.raises(errors.PermissionDeniedError, match=r"card of dbo.t is masked.*GRANT UNMASK"):
+        db.extract(**reader)
+    db.sql("GRANT UNMASK TO reader")
+    db.extract(**reader)
+    assert db.feed_rows() == [(1, "4111")]

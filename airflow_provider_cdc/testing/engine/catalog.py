@@ -82,7 +82,7 @@ def _user_tables(session: Session, database: Database) -> Rows:
     "sys.columns",
     """object_id int, name sysname, column_id int, system_type_id tinyint, user_type_id int, max_length smallint,
     precision tinyint, scale tinyint, collation_name sysname, is_nullable bit, is_computed bit, is_identity bit,
-    is_column_set bit, default_object_id int""",
+    is_column_set bit, is_masked bit, default_object_id int""",
     stable=True,
 )
 def _columns(session: Session, database: Database) -> Rows:
@@ -90,7 +90,7 @@ def _columns(session: Session, database: Database) -> Rows:
     for item in visible(session, database):
         for c in item.columns:
             type_ = t.BASE_TYPES[c.type.name][0], ids[c.alias or c.type.name], *t.dimensions(c.type), c.type.collation
-            flags = c.nullable, bool(c.computed), bool(c.identity), False
+            flags = c.nullable, bool(c.computed), bool(c.identity), False, c.masked
             yield item.id, c.name, c.id, *type_, *flags, item.id + c.id if c.default else 0
 
 

@@ -58,6 +58,9 @@ class Definitions:
     def _attribute(self, tokens: Tokens, column: TableColumn) -> dict[str, Any]:
         if tokens.at(*_CONSTRAINTS):
             return self._constraint(tokens, column.name)
+        if tokens.accept("MASKED WITH"):
+            tokens.enclosed(lambda: tokens.until(","))
+            return {"masked": True}
         word = tokens.accept(
             "NULL", "NOT NULL", "COLLATE", "IDENTITY", "WITH VALUES", "PERSISTED", "SPARSE", "ROWGUIDCOL"
         )

@@ -49,6 +49,7 @@ class TableColumn:
     default_name: str = ""
     computed: Sequence[Token] = ()
     identity: tuple[int, int] | None = None  # seed and increment
+    masked: bool = False  # only in the catalog: no result is masked
 
     @property
     def field(self) -> str:
