@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from airflow.providers.common.compat.sdk import TaskGroup, task_group
+from airflow.providers.common.compat.sdk import TaskGroup
 
 from airflow_provider_cdc.exceptions import ConfigurationError
 from airflow_provider_cdc.operators import CdcApplyOperator, CdcEnableOperator, CdcExtractOperator, CdcVerifyOperator
@@ -99,6 +99,8 @@ class CdcSyncTaskGroup(TaskGroup):
             if groups is None:
                 sync(feed)
             else:
+                from airflow.providers.common.compat.sdk import task_group  # it loads all of Airflow's decorators
+
                 first.append(_task(AssignGroupsOperator, "assign_groups", chosen, {"feed": feed, "groups": groups}))
                 task_group(group_id="group")(sync).expand_kwargs(first[-1].output)
             for earlier, later in zip(first, [*first[1:], tasks[0]], strict=False):
