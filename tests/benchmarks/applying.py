@@ -67,7 +67,7 @@ def _with_insert_rows(feed):
     rows, hook = Feed(feed).batches("t")[-1].to_arrow().to_pylist(), PostgresHook("warehouse")
     hook.run("DELETE FROM dbo.t WHERE id = ANY(%s)", parameters=[[r["id"] for r in rows if r["_cdc_op"] == "delete"]])
     kept = ([r[name] for name in ORDERS] for r in rows if r["_cdc_op"] != "delete")
-    hook.insert_rows("dbo.t", kept, list(ORDERS), 0, replace=True, replace_index="id", executemany=True)
+    hook.insert_rows("dbo.t", kept, list(ORDERS), 10_000, replace=True, replace_index="id", executemany=True)
 
 
 def mixed_changes(folder, feed, how):
