@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from airflow_provider_cdc.exceptions import CdcError, ConfigurationError, PermissionDeniedError, UnsupportedError
 from airflow_provider_cdc.hooks import CdcHook
-from airflow_provider_cdc.hooks.connections import _ENCRYPTION
+from airflow_provider_cdc.hooks.connections import ENCRYPTION
 from airflow_provider_cdc.pipeline.health import Check
 from airflow_provider_cdc.pipeline.pending import changed_tables
 from airflow_provider_cdc.pipeline.server import Server
@@ -64,7 +64,7 @@ def _tls(hook: CdcHook) -> Check:
         asked = {"encrypt": "yes" if demands else "no", "trustservercertificate": "yes"}
         remedy = "use the driver mssql-python, or demand encryption and name a 'ca file' in freetds.conf"
     else:
-        asked = _folded(_ENCRYPTION[extra.get("encryption") or "verify"]) | given
+        asked = _folded(ENCRYPTION[extra.get("encryption") or "verify"]) | given
         cause = "the TLS keywords of hook_params" if given.keys() & _KEYWORDS else "the extra 'encryption'"
         remedy = f"remove {cause}, and point SSL_CERT_FILE at your authority's certificate"
     if asked.get("encrypt", "yes") not in _YES:

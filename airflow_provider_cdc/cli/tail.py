@@ -9,9 +9,8 @@ import pyarrow as pa
 
 from airflow_provider_cdc import rows as row
 from airflow_provider_cdc.exceptions import CaptureBehindError, RetentionGapError
-from airflow_provider_cdc.feed.commit import Origin
 from airflow_provider_cdc.lsn import Lsn
-from airflow_provider_cdc.pipeline.extract.continuity import check_read
+from airflow_provider_cdc.pipeline.extract.continuity import check_read, origin_of
 from airflow_provider_cdc.sqlserver import catalog
 from airflow_provider_cdc.sqlserver.changes import Window, changed_columns, probe, read_changes
 from airflow_provider_cdc.sqlserver.client import Client, Row
@@ -49,15 +48,7 @@ class Tail:
             )
         self._start = instance.start_lsn
         self._position = max(lookup.bounds.max_lsn or self._start.previous(), self._start.previous())
-        self._origin = Origin(
-            database=lookup.database.name,
-            recovery_fork=lookup.bounds.recovery_fork,
-            table=str(source.name),
-            object_id=source.object_id,
-            capture_instance=instance.name,
-            instance_created=instance.create_date,
-            altered_columns=instance.altered_columns,
-        )
+        self._origin = origin_of(lookup.database, self.table)
 
     def newest(self, limit: int) -> list[Change]:
         """Oldest first. The index is read backwards, so that a huge transaction costs no more than a small one."""

@@ -15,7 +15,7 @@ _APPLICATION = "airflow-provider-cdc"
 _DRIVERS = {"mssql": ("mssql-python", "pymssql"), "odbc": ("pyodbc",)}
 # A silent reconnection could reach another replica between a read and its check.
 _NO_RECONNECTION = {"ConnectRetryCount": "0"}
-_ENCRYPTION = {
+ENCRYPTION = {
     "verify": {"Encrypt": "yes", "TrustServerCertificate": "no"},
     "require": {"Encrypt": "yes", "TrustServerCertificate": "yes"},
     "request": {"Encrypt": "no", "TrustServerCertificate": "yes"},
@@ -55,7 +55,7 @@ def _connection_string(connection: Any, database: str | None, options: Mapping[s
     if not connection.host:
         raise ConfigurationError(f"Connection {connection.conn_id!r} has no host.")
     extra = {name.lower(): value for name, value in connection.extra_dejson.items()}
-    encryption = as_choice("The extra 'encryption'", extra.get("encryption") or "verify", tuple(_ENCRYPTION))
+    encryption = as_choice("The extra 'encryption'", extra.get("encryption") or "verify", tuple(ENCRYPTION))
     keywords = {
         "Server": _server(connection),
         "Database": database,
@@ -65,7 +65,7 @@ def _connection_string(connection: Any, database: str | None, options: Mapping[s
         "PacketSize": 15872,  # large, and with its headers still inside one TLS record
         **_NO_RECONNECTION,
         "ApplicationIntent": "ReadOnly" if str(extra.get("read_only")).lower() in ("true", "1") else None,
-        **_ENCRYPTION[encryption],
+        **ENCRYPTION[encryption],
         **{name: {True: "yes", False: "no"}[v] if isinstance(v, bool) else v for name, v in options.items()},
     }
     last_of_each = {name.lower(): value for name, value in keywords.items()}

@@ -42,7 +42,6 @@ class SourceTable:
     name: TableName
     object_id: int
     is_tracked_by_cdc: bool
-    modify_date: datetime
 
 
 @dataclass(frozen=True)
@@ -123,7 +122,7 @@ def database(client: Client) -> Database:
 def tables(client: Client) -> dict[TableName, SourceTable]:
     """The user tables that the login can see."""
     rows = client.rows(
-        "SELECT s.name AS schema_name, t.name, t.object_id, t.is_tracked_by_cdc, t.modify_date "
+        "SELECT s.name AS schema_name, t.name, t.object_id, t.is_tracked_by_cdc "
         "FROM sys.tables AS t JOIN sys.schemas AS s ON s.schema_id = t.schema_id "
         "WHERE t.is_ms_shipped = 0 AND s.name <> N'cdc'"
     )

@@ -6,9 +6,22 @@ from datetime import datetime
 from airflow_provider_cdc.exceptions import ConflictError, RetentionGapError, SourceBehindError, SourceChangedError
 from airflow_provider_cdc.feed.commit import Origin, TableState
 from airflow_provider_cdc.lsn import Lsn
+from airflow_provider_cdc.sqlserver.captured import CapturedTable
 from airflow_provider_cdc.sqlserver.catalog import Bounds, CaptureInstance, Database, SourceTable
 
 REBUILD = "To take a new snapshot, run CdcFeedAdminOperator(action='reload') for this table, or set on_gap='snapshot'."
+
+
+def origin_of(database: Database, source: CapturedTable) -> Origin:
+    return Origin(
+        database=database.name,
+        recovery_fork=database.recovery_fork,
+        table=str(source.table.name),
+        object_id=source.table.object_id,
+        capture_instance=source.instance.name,
+        instance_created=source.instance.create_date,
+        altered_columns=source.instance.altered_columns,
+    )
 
 
 def instance_of(origin: Origin, bounds: Bounds) -> CaptureInstance | None:

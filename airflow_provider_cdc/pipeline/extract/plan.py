@@ -15,7 +15,7 @@ from airflow_provider_cdc.exceptions import (
     SourceBehindError,
     SourceChangedError,
 )
-from airflow_provider_cdc.feed.commit import Origin, PendingSnapshot, TableState, Watermark
+from airflow_provider_cdc.feed.commit import PendingSnapshot, TableState, Watermark
 from airflow_provider_cdc.feed.log import CommitLog, layout_id
 from airflow_provider_cdc.lsn import Lsn
 from airflow_provider_cdc.pipeline.extract import continuity, evolution
@@ -124,7 +124,7 @@ class Planner:
         state = TableState(
             # The random part keeps a forgotten table's files apart from those of its successor.
             folder=f"data/{re.sub(r'[^A-Za-z0-9_.]+', '_', name)[:60].strip('_.')}-{uuid.uuid4().hex[:8]}",
-            origin=self._origin(source),
+            origin=continuity.origin_of(self.survey.database, source),
             layout=layout,
             mode=self._mode(options),
             watermark=self.survey.snapshot_mark(lsn) if start == "snapshot" else Watermark(lsn),
@@ -136,7 +136,11 @@ class Planner:
         return Plan(name, source, state)
 
     def _continued(self, name: str, source: CapturedTable, options: Table, state: TableState) -> Plan:
-        origin, layout, mode = self._origin(source), layout_id(source.layout), self._mode(options)
+        origin, layout, mode = (
+            continuity.origin_of(self.survey.database, source),
+            layout_id(source.layout),
+            self._mode(options),
+        )
         same_instance = origin.instance_created == state.origin.instance_created
         alterations = origin.altered_columns - state.origin.altered_columns if same_instance else 0
         known = state.snapshot.layout if state.snapshot else state.layout
@@ -168,7 +172,7 @@ class Planner:
         lsn = first_watermark("now", source, self.survey.bounds, self.survey.timeline)
         state = replace(
             state,
-            origin=self._origin(source),
+            origin=continuity.origin_of(self.survey.database, source),
             mode=self._mode(options),
             target=options.target,
             watermark=state.watermark if keep_watermark else self.survey.snapshot_mark(lsn),
@@ -176,15 +180,3 @@ class Planner:
             reload=None,
         )
         return Plan(name, source, state)
-
-    def _origin(self, source: CapturedTable) -> Origin:
-        database, instance = self.survey.database, source.instance
-        return Origin(
-            database.name,
-            database.recovery_fork,
-            str(source.table.name),
-            source.table.object_id,
-            instance.name,
-            instance.create_date,
-            instance.altered_columns,
-        )
