@@ -39,6 +39,10 @@ EXTREMES = {
     "hierarchyid": ("0x58", "0x5AC0"),
     "binary(3)": ("0x00FF", "0x5C7800"),
     "varbinary(max)": ("0x", f"0x{'00FF' * 2500}"),
+    "ntext": ("N'😀'", "N''"),
+    "image": ("0x00FF", "0x"),
+    "geometry": ("0x00000000010C000000000000F03F0000000000000040", "0x00000000010C00000000000000000000000000000000"),
+    "geography": ("0xE6100000010C0000000000000040000000000000F03F", "0xE6100000010C00000000000000000000000000000000"),
 }
 COLUMNS = "id int PRIMARY KEY, " + ", ".join(f"c{number} {kind}" for number, kind in enumerate(EXTREMES))
 
@@ -76,6 +80,14 @@ def test_every_type_arrives_exact_by_snapshot_and_by_change(db, make_warehouse, 
         digits = "id, DATEPART(NANOSECOND, c15), DATEPART(NANOSECOND, c17), DATEPART(TZOFFSET, c17)"
         assert warehouse.rows(digits)[3:5] == [(4, 100, 123456700, -420), (5, 999999900, 999999900, 345)]
         assert warehouse.sql("SELECT * FROM dbo.t ORDER BY id") == db.sql("SELECT * FROM t ORDER BY id")
+
+
+def test_a_variant_arrives_as_text_with_its_type_and_a_rowversion_as_bytes(db, warehouse):
+    db.start("id int PRIMARY KEY, v sql_variant, version rowversion")
+    db.change("INSERT t (id, v) VALUES (1, CAST(1.2345 AS money))")
+    db.extract()
+    warehouse.apply(db)
+    assert warehouse.rows("v, v__type, version") == [("1.2345", "money", *db.sql("SELECT version FROM t")[0])]
 
 
 def test_a_batch_of_many_pieces_arrives_whole(db, warehouse):
