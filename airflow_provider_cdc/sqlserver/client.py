@@ -1,6 +1,7 @@
 """The seam in front of the drivers: run a statement, stream Arrow, name the error, cancel."""
 
 import logging
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -57,6 +58,8 @@ class Client:
         self.cancelled = False
         self.on_cancel: Callable[[], None] = lambda: None  # stops work that other connections do for this one
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="cdc-driver")
+        # ODBC crashes the process if a connection is closed while its statement is being cancelled.
+        self._closing, self._closed = threading.RLock(), False
         self._running: Future[Any] | None = None
         self._driver = self._connect()
         # Some causes show only in a message's text. We give way in a deadlock. FreeTDS would cut large values short.
@@ -122,13 +125,16 @@ class Client:
         self._interrupt()
 
     def _interrupt(self) -> None:
-        with suppress(Exception):  # the statement may have ended, or the connection with it
-            self._driver.cancel()
+        with self._closing, suppress(Exception):  # the statement may have ended, or the connection with it
+            if not self._closed:
+                self._driver.cancel()
 
     def close(self) -> None:
         if self._running and not self._running.done():
             self.cancel()
-        with suppress(RuntimeError):  # closed before
+        with self._closing:
+            was_closed, self._closed = self._closed, True
+        if not was_closed:
             self._thread.submit(self._driver.close)
         self._thread.shutdown()
 
