@@ -25,6 +25,7 @@ REAL_SERVER = os.environ.get("CDC_TEST_MSSQL_URI")
 
 
 def pytest_unconfigure():
+    logging.raiseExceptions = False  # Airflow logs at exit, to a stream that pytest has closed
     shutil.rmtree(AIRFLOW_HOME, ignore_errors=True)
 
 
