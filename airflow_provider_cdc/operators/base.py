@@ -53,7 +53,7 @@ class CdcOperator(BaseOperator):
 
     def execute(self, context: "Context") -> Any:
         with terminal_errors_fail():
-            return self.perform(context)
+            return self.perform(context or {})
 
     def perform(self, context: "Context") -> Any:
         raise NotImplementedError

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from airflow.providers.common.compat.sdk import Asset, AssetAlias, Stats
+from airflow.providers.common.compat.sdk import AirflowException, Asset, AssetAlias, Stats, get_current_context
 
 from airflow_provider_cdc.arguments import as_bool, as_choice, as_duration, as_int
 from airflow_provider_cdc.exceptions import ConfigurationError
@@ -27,6 +27,14 @@ FEEDS = "cdc_feeds"
 def feed_asset(feed: "Location") -> Asset:
     """The asset that gets an event when an extract adds a batch to this feed."""
     return Asset("cdc-feed://feed/" + quote(str(feed).strip().strip("/"), safe="/:@"))
+
+
+def _is_task() -> bool:
+    """A test may call ``execute`` itself, and then there are no Variables."""
+    try:
+        return get_current_context() is not None
+    except (RuntimeError, AirflowException):  # Airflow 3, Airflow 2
+        return False
 
 
 class CdcExtractOperator(SourceOperator):
@@ -98,7 +106,7 @@ class CdcExtractOperator(SourceOperator):
         from airflow_provider_cdc.pipeline.extract import Extraction
 
         settings, feed = self._settings(), open_feed(self.feed)
-        known = self._known_feed(feed, settings) if "ti" in context else None
+        known = self._known_feed(feed, settings) if _is_task() else None
         if known and settings.on_gap == "fail":
             known.check()
         with self.hook.connect() as client:
