@@ -3,6 +3,7 @@ from decimal import Decimal
 import pytest
 
 from airflow_provider_cdc.exceptions import SchemaChangeError
+from airflow_provider_cdc.feed import admin
 from airflow_provider_cdc.operators import CdcDisableOperator
 from airflow_provider_cdc.tables import Table
 
@@ -121,3 +122,13 @@ def test_a_renamed_table_continues_under_either_name(db, tables):
     db.extract(tables)
     assert (db.feed.tables(), kinds(db)) == (["dbo.t"], ["snapshot", "net"])
     assert db.feed_rows("renamed") == [(1, "a"), (2, "b")]
+
+
+def test_a_reload_and_a_new_instance_are_both_served_in_one_run(db):
+    db.start(rows="(1, 'a')")
+    db.sql("ALTER TABLE t ADD w int")
+    db.enable(evolve=True)
+    db.change("UPDATE t SET w = 7")
+    admin.reload(db.feed, "t")
+    db.extract()
+    assert db.feed_rows() == [(1, "a", 7)]

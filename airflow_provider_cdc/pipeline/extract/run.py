@@ -119,4 +119,6 @@ class Extraction:
         if plan.state.snapshot:
             return time.monotonic() < self._deadline
         watermark = plan.state.watermark.lsn
-        return watermark == plan.hand_over_at or (self._first_upper is not None and watermark < self._first_upper)
+        if plan.hand_over_at and watermark >= plan.hand_over_at:
+            return True
+        return self._first_upper is not None and watermark < self._first_upper
