@@ -25,6 +25,7 @@ def write_files(storage: Storage, prefix: str, pieces: Iterable[pa.Table]) -> li
             names.append(f"{prefix}-{uuid.uuid4().hex[:12]}.parquet")
             storage.write(names[-1], data)
             files.append(DataFile(names[-1], rows, data.size))
+            pa.default_memory_pool().release_unused()  # Arrow's allocator would keep hundreds of megabytes
     except BaseException:
         discard(storage, names)
         raise

@@ -87,7 +87,8 @@ def write_net_files(storage: Storage, prefix: str, key: Sequence[str], pieces: I
             alone.add(piece, opens, closes)
             labels, new = alone.finish()
             (rows,), stays = relabelled([piece], labels), labels != DROPPED
-            whole.add(rows, new[stays], closes[stays])
+            # A column from the driver keeps its whole batch alive, so hold a copy of the keys.
+            whole.add(rows.select(key).take(np.arange(len(rows))), new[stays], closes[stays])
             written.append(labels[stays])
             yield rows
 

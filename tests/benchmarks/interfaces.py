@@ -82,4 +82,8 @@ def interfaces():
             ("Export to Parquet", "export", totals, {"format": "parquet"}, None),
             ("Export to JSON Lines", "export", totals, {"format": "jsonl"}, None),
         ]:
-            row(f"{work}, 1M rows", timed(f"interfaces.{way}", expected, **arguments), {"a snapshot": (snapshot, goal)})
+            row(
+                f"{work}, 1M rows",
+                timed(f"interfaces.{way}", expected, runs=1, **arguments),
+                {"a snapshot": (snapshot, goal)},
+            )

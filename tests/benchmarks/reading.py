@@ -16,12 +16,11 @@ def _filled(server, rows, shape="orders", **options):
 
 def _beside(work, totals, goals, ours=None, **arguments):
     """``goals`` has, for each other way, how many times its speed ours must reach."""
+    arguments["runs"] = 1 if totals[0] > 2 * MILLION or "driver" in arguments else 3
     own = timed("ways.ours", totals, **arguments, **(ours or {}))
     # The stock way takes ten seconds for a million rows, in which the simulator's first encoding is hidden.
     once = {"stock": {"runs": 1, "warm_up": False}} if totals[0] >= 100_000 else {}
-    others = {
-        way: (timed(f"ways.{way}", totals, **arguments, **once.get(way, {})), goal) for way, goal in goals.items()
-    }
+    others = {way: (timed(f"ways.{way}", totals, **arguments | once.get(way, {})), goal) for way, goal in goals.items()}
     row(work, own, others)
     return own
 

@@ -26,7 +26,7 @@ _PROCESSES.set_forkserver_preload([f"{__package__}.ways", f"{__package__}.interf
 @dataclass(frozen=True)
 class Timing:
     seconds: float  # the median
-    peak_mb: float | None = None  # above the process after its imports, reading processes included
+    peak_mb: float | None = None  # of the task's own process, above what it held after its imports
     server_share: float | None = None  # the simulator's CPU time, as a share of ``seconds``
 
 
@@ -61,7 +61,7 @@ def _totals(result):
 
 
 def _peak_mb():
-    return sum(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)) / 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def _measure(environment, way, expected, count, warm_up, arguments):
